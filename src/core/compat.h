@@ -1,0 +1,67 @@
+/*
+ * compat.h
+ *	  Every difference between the supported PostgreSQL versions.
+ */
+#ifndef MORPHREG_COMPAT_H
+#define MORPHREG_COMPAT_H
+
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "catalog/pg_proc.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "utils/acl.h"
+#include "utils/regproc.h"
+#include "utils/wait_event.h"
+
+#if PG_VERSION_NUM < 150001 || PG_VERSION_NUM >= 190000
+#error "morphreg needs PostgreSQL 15.1 to 18"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#define compat_parse_name(string) stringToQualifiedNameList(string, NULL)
+#define compat_may_execute(function)                                                   \
+	object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE)
+#define compat_index_row(target, slot, estate, update, only_summarizing)               \
+	ExecInsertIndexTuples(target, slot, estate, update, false, NULL, NIL,              \
+						  only_summarizing)
+typedef TU_UpdateIndexes CompatUpdateIndexes;
+#define compat_only_summarizing(which) ((which) == TU_Summarizing)
+#else
+#define compat_parse_name(string) stringToQualifiedNameList(string)
+#define compat_may_execute(function)                                                   \
+	pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE)
+#define compat_index_row(target, slot, estate, update, only_summarizing)               \
+	ExecInsertIndexTuples(target, slot, estate, update, false, NULL, NIL)
+typedef bool CompatUpdateIndexes;
+#define compat_only_summarizing(which) false
+#endif
+
+/* Backends are numbered from 0 to MaxBackends - 1. */
+#if PG_VERSION_NUM >= 170000
+#define compat_my_backend() ((int) MyProcNumber)
+#define compat_my_lxid() (MyProc->vxid.lxid)
+#define compat_vxid(backend, lxid) ((VirtualTransactionId){(backend), (lxid)})
+#define compat_wait_event(name) WaitEventExtensionNew(name)
+#define compat_interval_is_infinite(interval) INTERVAL_NOT_FINITE(interval)
+#else
+#define compat_my_backend() ((int) MyBackendId - 1)
+#define compat_my_lxid() (MyProc->lxid)
+#define compat_vxid(backend, lxid) ((VirtualTransactionId){(backend) + 1, (lxid)})
+#define compat_wait_event(name) PG_WAIT_EXTENSION
+#define compat_interval_is_infinite(interval) false
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_noreturn pg_noreturn
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                           \
+	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
+#else
+#define compat_noreturn pg_attribute_noreturn()
+#define compat_index_beginscan(heap, index, snapshot, nkeys)                           \
+	index_beginscan(heap, index, snapshot, nkeys, 0)
+#endif
+
+#endif

@@ -16,10 +16,18 @@ DATA_built = morphreg--$(EXTVERSION).sql
 
 REGRESS = $(basename $(notdir $(call in_tree,sql/*.sql)))
 REGRESS_OPTS = --load-extension=morphreg --encoding=UTF8 --no-locale
+ISOLATION = $(basename $(notdir $(call in_tree,test/isolation/specs/*.spec)))
+ISOLATION_OPTS := $(REGRESS_OPTS) --inputdir=$(here)test/isolation
 
 PG_CONFIG ?= pg_config
-PGXS := $(shell $(PG_CONFIG) --pgxs)
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
+ifdef PGXS
 include $(PGXS)
+else
+# "make test" and "make demo" must get far enough to install PostgreSQL.
+all install installcheck clean:
+	$(error "$(PG_CONFIG) --pgxs" finds no PGXS: install PostgreSQL's development files, or set PG_CONFIG)
+endif
 
 # The server loads libraries into one namespace: export only the entry points.
 ifeq ($(PORTNAME),linux)
@@ -30,3 +38,5 @@ $(OBJS): $(call in_tree,src/*.h src/*/*.h) morphreg.control
 
 $(DATA_built): $(SQL_PARTS)
 	cat $^ > $@
+
+include $(here)scripts/dev.mk

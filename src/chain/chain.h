@@ -1,0 +1,94 @@
+/*
+ * chain.h
+ *	  Chain locks, and the hash chains kept in morphreg.chain_records.
+ *
+ * Nothing here uses morphreg's shared memory, so chains work without preload.
+ */
+#ifndef MORPHREG_CHAIN_H
+#define MORPHREG_CHAIN_H
+
+#include "datatype/timestamp.h"
+
+#include "core/sha256.h"
+
+#define CHAIN_HASH_BYTES PG_SHA256_DIGEST_LENGTH
+
+typedef enum ChainKind
+{
+	CHAIN_EVENT,  /* one for each agent */
+	CHAIN_MEMORY, /* one for each agent and thread */
+	CHAIN_KINDS
+} ChainKind;
+
+/* A chain as the caller names it. */
+typedef struct Chain
+{
+	ChainKind kind;
+	Bytes agent;
+	Bytes thread; /* may be NULL; no part of an event chain's identity */
+} Chain;
+
+/* A row that was tampered with can hold anything, NULLs included. */
+typedef struct Record
+{
+	Bytes chain;
+	Bytes agent;
+	int64 seq;
+	Bytes thread;
+	Bytes content;
+	TimestampTz created_at;
+	Bytes prev_hash;
+	Bytes hash;
+} Record;
+
+typedef struct Head
+{
+	int64 seq; /* 0 for an empty chain */
+	Bytes hash;
+} Head;
+
+/* A chain lock that this transaction holds. */
+typedef struct ChainLock
+{
+	int64 key;
+	int64 last_appended; /* a seq, or 0; only a hint, as the append may be undone */
+	SubTransactionId taken_in;
+	struct ChainLock *earlier;
+} ChainLock;
+
+typedef enum Fault
+{
+	FAULT_NONE,
+	FAULT_MISSING,
+	FAULT_LINK,
+	FAULT_HASH,
+	FAULT_CHECKPOINT
+} Fault;
+
+typedef struct Verdict
+{
+	int64 total;
+	int64 verified; /* records before the first fault */
+	Fault fault;
+	int64 broken_seq;
+} Verdict;
+
+/* format.c */
+extern const char *const chain_kind_names[CHAIN_KINDS];
+extern const Head chain_origin;
+extern Bytes chain_thread_key(const Chain *chain);
+extern int64 chain_advisory_key(const Chain *chain);
+extern Bytes chain_record_hash(const Record *record);
+
+/* lock.c */
+extern ChainLock *chain_lock(const Chain *chain, bool wait);
+extern ChainLock *chain_lock_for_caller(const Chain *chain, bool wait);
+
+/* append.c */
+extern Record chain_append(const Chain *chain, Bytes content);
+
+/* read.c */
+extern Head chain_head(const Chain *chain);
+extern Verdict chain_verify(const Chain *chain, Head checkpoint);
+
+#endif

@@ -1,0 +1,140 @@
+/*
+ * lock.c
+ *	  Chain locks: transaction-level advisory locks, with a limit on their number.
+ *
+ * The lock manager owns the locks and releases them.  We only mirror which ones this
+ * transaction holds, to count them: in a hash table, and in a stack by age, so that a
+ * savepoint's rollback forgets its own locks without visiting the others.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/guc.h"
+#include "utils/hsearch.h"
+#include "utils/resowner.h"
+
+#include "chain/chain.h"
+#include "core/extension.h"
+#include "primitives.h"
+
+#define DEFAULT_MAX_LOCKS 1000
+
+static int max_locks = DEFAULT_MAX_LOCKS;
+static HTAB *held_locks = NULL;
+static ChainLock *latest_lock = NULL;
+
+void
+chain_init(void)
+{
+	DefineCustomIntVariable("morphreg.chain_max_locks",
+							"Sets how many chains one transaction may lock.", NULL,
+							&max_locks, DEFAULT_MAX_LOCKS, 1, PG_INT32_MAX, PGC_SIGHUP,
+							0, NULL, NULL, NULL);
+}
+
+/* Subtransaction ids only rise, so this covers the children of "since" too. */
+static void
+forget_locks(SubTransactionId since)
+{
+	while (latest_lock != NULL && latest_lock->taken_in >= since)
+	{
+		int64 key = latest_lock->key;
+
+		latest_lock = latest_lock->earlier;
+		hash_search(held_locks, &key, HASH_REMOVE, NULL);
+	}
+}
+
+static void
+transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT ||
+		event == XACT_EVENT_PREPARE)
+		forget_locks(TopSubTransactionId);
+}
+
+static void
+subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
+					 void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		forget_locks(id);
+}
+
+/* On first use, so that sessions without chains pay nothing. */
+static void
+start_tracking(void)
+{
+	HASHCTL info = {.keysize = sizeof(int64), .entrysize = sizeof(ChainLock)};
+
+	RegisterXactCallback(transaction_event, NULL);
+	RegisterSubXactCallback(subtransaction_event, NULL);
+	held_locks = hash_create("morphreg chain locks", 16, &info, HASH_ELEM | HASH_BLOBS);
+}
+
+/* The lock of pg_advisory_xact_lock(key). */
+static bool
+acquire_advisory_lock(int64 key, bool wait)
+{
+	ResourceOwner caller = CurrentResourceOwner;
+	LOCKTAG tag;
+	LockAcquireResult result;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, (uint32) ((uint64) key >> 32), (uint32) key,
+						 1);
+
+	/* A cursor's locks go when it fails, though its earlier appends may stay. */
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	result = LockAcquire(&tag, ExclusiveLock, false, !wait);
+	CurrentResourceOwner = caller;
+	return result != LOCKACQUIRE_NOT_AVAIL;
+}
+
+/* NULL if the lock is someone else's and "wait" is false. */
+ChainLock *
+chain_lock(const Chain *chain, bool wait)
+{
+	int64 key = chain_advisory_key(chain);
+	ChainLock *lock;
+
+	if (held_locks == NULL)
+		start_tracking();
+	lock = hash_search(held_locks, &key, HASH_FIND, NULL);
+	if (lock != NULL)
+		return lock;
+
+	if (hash_get_num_entries(held_locks) >= max_locks)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("too many chains locked in one transaction"),
+						errdetail("\"morphreg.chain_max_locks\" is %d.", max_locks),
+						errhint("Commit in smaller batches, or raise "
+								"\"morphreg.chain_max_locks\".")));
+	if (!acquire_advisory_lock(key, wait))
+		return NULL;
+
+	lock = hash_search(held_locks, &key, HASH_ENTER, NULL);
+	lock->last_appended = 0;
+	lock->taken_in = GetCurrentSubTransactionId();
+	lock->earlier = latest_lock;
+	latest_lock = lock;
+	return lock;
+}
+
+/* For a caller who reads the head itself, and so needs a snapshot after the lock. */
+ChainLock *
+chain_lock_for_caller(const Chain *chain, bool wait)
+{
+	require_primary("a chain lock");
+	if (IsolationUsesXactSnapshot())
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+			 errmsg("cannot take a chain lock above READ COMMITTED"),
+			 errdetail("The transaction's snapshot is older than the lock, so it "
+					   "could miss the head of the chain."),
+			 errhint("Use READ COMMITTED, or morphreg.chain_append(), which works at "
+					 "every isolation level.")));
+	return chain_lock(chain, wait);
+}

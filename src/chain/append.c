@@ -46,6 +46,31 @@ check_head_intact(Head head)
 					 "backup.")));
 }
 
+static void
+remember_append(LastAppend *last, const Record *record)
+{
+	last->seq = record->seq;
+	memcpy(last->hash, record->hash.data, sizeof(last->hash));
+	last->subtransaction = GetCurrentSubTransactionId();
+	last->command = GetCurrentCommandId(false);
+}
+
+static Head
+true_head(Records *records, const LastAppend *last)
+{
+	Head head;
+
+	/* Undoing the last append takes a rollback or another command. */
+	if (last->subtransaction == GetCurrentSubTransactionId() &&
+		last->command == GetCurrentCommandId(false))
+		return (Head){last->seq, bytes_copy(bytes_of(last->hash, sizeof(last->hash)))};
+
+	head = records_find_head(records, last->seq);
+	if (head.seq > 0 && IsolationUsesXactSnapshot())
+		check_head_visible(&records->table);
+	return head;
+}
+
 Record
 chain_append(const Chain *chain, Bytes content)
 {
@@ -58,9 +83,7 @@ chain_append(const Chain *chain, Bytes content)
 	lock = chain_lock(chain, true);
 
 	records_open(&records, chain, SnapshotSelf, RowExclusiveLock);
-	head = records_find_head(&records, lock->last_appended);
-	if (head.seq > 0 && IsolationUsesXactSnapshot())
-		check_head_visible(&records.table);
+	head = true_head(&records, &lock->last_append);
 	check_head_intact(head);
 
 	record = (Record){
@@ -76,6 +99,6 @@ chain_append(const Chain *chain, Bytes content)
 	records_insert(&records, &record);
 	records_close(&records);
 
-	lock->last_appended = record.seq;
+	remember_append(&lock->last_append, &record);
 	return record;
 }

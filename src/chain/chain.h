@@ -47,11 +47,26 @@ typedef struct Head
 	Bytes hash;
 } Head;
 
+/* Names a chain beyond any collision; the lock's key is its first eight bytes. */
+typedef struct ChainDigest
+{
+	uint8 bytes[CHAIN_HASH_BYTES];
+} ChainDigest;
+
+/* This transaction's latest append to a chain, which may have been undone since. */
+typedef struct LastAppend
+{
+	int64 seq; /* 0 for none */
+	char hash[CHAIN_HASH_BYTES];
+	SubTransactionId subtransaction;
+	CommandId command;
+} LastAppend;
+
 /* A chain lock that this transaction holds. */
 typedef struct ChainLock
 {
-	int64 key;
-	int64 last_appended; /* a seq, or 0; only a hint, as the append may be undone */
+	ChainDigest digest;
+	LastAppend last_append;
 	SubTransactionId taken_in;
 	struct ChainLock *earlier;
 } ChainLock;
@@ -77,7 +92,8 @@ typedef struct Verdict
 extern const char *const chain_kind_names[CHAIN_KINDS];
 extern const Head chain_origin;
 extern Bytes chain_thread_key(const Chain *chain);
-extern int64 chain_advisory_key(const Chain *chain);
+extern ChainDigest chain_digest(const Chain *chain);
+extern int64 chain_advisory_key(ChainDigest digest);
 extern Bytes chain_record_hash(const Record *record);
 
 /* lock.c */

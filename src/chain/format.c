@@ -57,12 +57,11 @@ chain_thread_key(const Chain *chain)
 	return bytes_of(buf.data, buf.len);
 }
 
-int64
-chain_advisory_key(const Chain *chain)
+ChainDigest
+chain_digest(const Chain *chain)
 {
 	StringInfoData buf;
-	uint8 digest[CHAIN_HASH_BYTES];
-	uint64 key;
+	ChainDigest digest;
 
 	initStringInfo(&buf);
 	appendStringInfoString(&buf, LOCK_PREFIX);
@@ -76,10 +75,17 @@ chain_advisory_key(const Chain *chain)
 		if (chain->thread.data)
 			put_bytes(&buf, bytes_to_utf8(chain->thread));
 	}
-	sha256_digest(bytes_of(buf.data, buf.len), digest);
+	sha256_digest(bytes_of(buf.data, buf.len), digest.bytes);
 	pfree(buf.data);
+	return digest;
+}
 
-	memcpy(&key, digest, sizeof(key));
+int64
+chain_advisory_key(ChainDigest digest)
+{
+	uint64 key;
+
+	memcpy(&key, digest.bytes, sizeof(key));
 	return (int64) pg_ntoh64(key);
 }
 

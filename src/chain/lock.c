@@ -40,10 +40,10 @@ forget_locks(SubTransactionId since)
 {
 	while (latest_lock != NULL && latest_lock->taken_in >= since)
 	{
-		int64 key = latest_lock->key;
+		ChainDigest digest = latest_lock->digest;
 
 		latest_lock = latest_lock->earlier;
-		hash_search(held_locks, &key, HASH_REMOVE, NULL);
+		hash_search(held_locks, &digest, HASH_REMOVE, NULL);
 	}
 }
 
@@ -67,7 +67,7 @@ subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId p
 static void
 start_tracking(void)
 {
-	HASHCTL info = {.keysize = sizeof(int64), .entrysize = sizeof(ChainLock)};
+	HASHCTL info = {.keysize = sizeof(ChainDigest), .entrysize = sizeof(ChainLock)};
 
 	RegisterXactCallback(transaction_event, NULL);
 	RegisterSubXactCallback(subtransaction_event, NULL);
@@ -96,12 +96,12 @@ acquire_advisory_lock(int64 key, bool wait)
 ChainLock *
 chain_lock(const Chain *chain, bool wait)
 {
-	int64 key = chain_advisory_key(chain);
+	ChainDigest digest = chain_digest(chain);
 	ChainLock *lock;
 
 	if (held_locks == NULL)
 		start_tracking();
-	lock = hash_search(held_locks, &key, HASH_FIND, NULL);
+	lock = hash_search(held_locks, &digest, HASH_FIND, NULL);
 	if (lock != NULL)
 		return lock;
 
@@ -111,11 +111,11 @@ chain_lock(const Chain *chain, bool wait)
 						errdetail("\"morphreg.chain_max_locks\" is %d.", max_locks),
 						errhint("Commit in smaller batches, or raise "
 								"\"morphreg.chain_max_locks\".")));
-	if (!acquire_advisory_lock(key, wait))
+	if (!acquire_advisory_lock(chain_advisory_key(digest), wait))
 		return NULL;
 
-	lock = hash_search(held_locks, &key, HASH_ENTER, NULL);
-	lock->last_appended = 0;
+	lock = hash_search(held_locks, &digest, HASH_ENTER, NULL);
+	lock->last_append = (LastAppend){0};
 	lock->taken_in = GetCurrentSubTransactionId();
 	lock->earlier = latest_lock;
 	latest_lock = lock;

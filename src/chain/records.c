@@ -195,9 +195,7 @@ records_find_head(Records *records, int64 likely_seq)
 		return chain_origin;
 
 	head.seq = own_table_int(&records->table, COLUMN_SEQ, 0);
-	head.hash = own_table_bytes(&records->table, COLUMN_HASH);
-	if (head.hash.data != NULL)
-		head.hash = bytes_of_datum(bytes_to_datum(head.hash)); /* out of the buffer */
+	head.hash = bytes_copy(own_table_bytes(&records->table, COLUMN_HASH));
 	return head;
 }
 

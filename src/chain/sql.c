@@ -88,7 +88,7 @@ morphreg_advisory_key(PG_FUNCTION_ARGS)
 {
 	Chain chain = arg_chain(fcinfo, 2);
 
-	PG_RETURN_INT64(chain_advisory_key(&chain));
+	PG_RETURN_INT64(chain_advisory_key(chain_digest(&chain)));
 }
 
 Datum
@@ -111,7 +111,7 @@ morphreg_chain_lock(PG_FUNCTION_ARGS)
 {
 	Chain chain = arg_chain(fcinfo, 2);
 
-	PG_RETURN_INT64(chain_lock_for_caller(&chain, true)->key);
+	PG_RETURN_INT64(chain_advisory_key(chain_lock_for_caller(&chain, true)->digest));
 }
 
 Datum

@@ -32,6 +32,12 @@ bytes_to_datum(Bytes bytes)
 	return PointerGetDatum(value);
 }
 
+Bytes
+bytes_copy(Bytes bytes)
+{
+	return bytes.data ? bytes_of_datum(bytes_to_datum(bytes)) : NO_BYTES;
+}
+
 /* Copies, because a payload need not be aligned as jsonb requires. */
 Jsonb *
 bytes_to_jsonb(Bytes bytes)

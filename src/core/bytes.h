@@ -38,6 +38,7 @@ bytes_equal(Bytes a, Bytes b)
 
 extern Bytes bytes_of_datum(Datum varlena);
 extern Datum bytes_to_datum(Bytes bytes);
+extern Bytes bytes_copy(Bytes bytes);
 extern Jsonb *bytes_to_jsonb(Bytes bytes);
 extern char *bytes_to_cstring(Bytes bytes);
 extern Bytes bytes_to_utf8(Bytes text);

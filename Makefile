@@ -29,6 +29,8 @@ all install installcheck clean:
 	$(error "$(PG_CONFIG) --pgxs" finds no PGXS: install PostgreSQL's development files, or set PG_CONFIG)
 endif
 
+SHLIB_LINK += $(filter -lcrypto,$(LIBS))
+
 # The server loads libraries into one namespace: export only the entry points.
 ifeq ($(PORTNAME),linux)
 SHLIB_LINK += -Wl,--version-script=$(here)src/exports.map

@@ -1,48 +1,57 @@
 /*
  * sha256.c
- *	  SHA-256 from the server's cryptohash, without a context per digest.
+ *	  SHA-256, from the library that the server itself uses.
  */
 #include "postgres.h"
 
+#ifdef USE_OPENSSL
+#include <openssl/evp.h>
+#else
 #include "common/cryptohash.h"
-#include "utils/memutils.h"
-#include "utils/resowner.h"
+#endif
 
 #include "core/sha256.h"
 
-/* Making a context costs more than hashing a key, so one lasts the session. */
-static pg_cryptohash_ctx *
-session_context(void)
+#ifdef USE_OPENSSL
+
+/*
+ * Through pg_cryptohash, OpenSSL 3 looks the algorithm up for every digest, which takes
+ * longer than hashing a key.  A context that is given no algorithm keeps its last.
+ */
+static bool
+compute(Bytes input, uint8 *digest)
 {
-	static pg_cryptohash_ctx *context = NULL;
+	static EVP_MD_CTX *context = NULL;
+	static bool ready = false;
 
 	if (context == NULL)
-	{
-		ResourceOwner caller = CurrentResourceOwner;
-		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
-
-		PG_TRY();
-		{
-			CurrentResourceOwner = ResourceOwnerCreate(NULL, "morphreg SHA-256");
-			context = pg_cryptohash_create(PG_SHA256);
-		}
-		PG_FINALLY();
-		{
-			CurrentResourceOwner = caller;
-			MemoryContextSwitchTo(old);
-		}
-		PG_END_TRY();
-	}
-	return context;
+		context = EVP_MD_CTX_new();
+	ready = context && EVP_DigestInit_ex(context, ready ? NULL : EVP_sha256(), NULL) &&
+			EVP_DigestUpdate(context, input.data, input.len) &&
+			EVP_DigestFinal_ex(context, digest, NULL);
+	return ready;
 }
+
+#else
+
+static bool
+compute(Bytes input, uint8 *digest)
+{
+	pg_cryptohash_ctx *context = pg_cryptohash_create(PG_SHA256);
+	bool done =
+		pg_cryptohash_init(context) == 0 &&
+		pg_cryptohash_update(context, (const uint8 *) input.data, input.len) == 0 &&
+		pg_cryptohash_final(context, digest, PG_SHA256_DIGEST_LENGTH) == 0;
+
+	pg_cryptohash_free(context);
+	return done;
+}
+
+#endif
 
 void
 sha256_digest(Bytes input, uint8 digest[PG_SHA256_DIGEST_LENGTH])
 {
-	pg_cryptohash_ctx *context = session_context();
-
-	if (pg_cryptohash_init(context) < 0 ||
-		pg_cryptohash_update(context, (const uint8 *) input.data, input.len) < 0 ||
-		pg_cryptohash_final(context, digest, PG_SHA256_DIGEST_LENGTH) < 0)
-		elog(ERROR, "could not compute SHA-256: %s", pg_cryptohash_error(context));
+	if (!compute(input, digest))
+		elog(ERROR, "could not compute SHA-256");
 }

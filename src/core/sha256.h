@@ -1,6 +1,6 @@
 /*
  * sha256.h
- *	  SHA-256 from the server's cryptohash, without a context per digest.
+ *	  SHA-256, from the library that the server itself uses.
  */
 #ifndef MORPHREG_SHA256_H
 #define MORPHREG_SHA256_H

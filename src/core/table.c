@@ -9,8 +9,10 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/pg_am.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -28,11 +30,12 @@ check_shape(Relation relation, const TableSpec *spec)
 	for (int i = 0; same && i < desc->natts; i++)
 		same = TupleDescAttr(desc, i)->atttypid == spec->types[i];
 	if (!same)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("table \"morphreg.%s\" does not have the expected columns",
-							   spec->relation.name),
-						errhint("Undo changes to the table, or run ALTER EXTENSION "
-								"morphreg UPDATE.")));
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("table \"morphreg.%s\" does not have the expected columns",
+						spec->relation.name),
+				 errhint("Undo changes to the table, or run ALTER EXTENSION "
+						 "morphreg UPDATE.")));
 }
 
 /* The lock is held to the end of the transaction. */
@@ -75,7 +78,8 @@ own_table_scan(Table *table, RelationName *index, Snapshot snapshot, ScanKey key
 	if (table->row == NULL)
 		table->row = table_slot_create(table->relation, NULL);
 	table->index = index_open(extension_relation(index), AccessShareLock);
-	table->scan = compat_index_beginscan(table->relation, table->index, snapshot, nkeys);
+	table->scan =
+		compat_index_beginscan(table->relation, table->index, snapshot, nkeys);
 	index_rescan(table->scan, keys, nkeys, NULL, 0);
 }
 
@@ -132,13 +136,52 @@ index_row(Table *table, TupleTableSlot *slot, bool update, bool only_summarizing
 	FreeExecutorState(estate);
 }
 
+/* A B-tree on plain columns, whose entries need nothing from the executor. */
+static bool
+is_simple_index(Relation index)
+{
+	return index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisready &&
+		   index->rd_index->indimmediate && !index->rd_index->indisexclusion &&
+		   heap_attisnull(index->rd_indextuple, Anum_pg_index_indexprs, NULL) &&
+		   heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL);
+}
+
+/* Setting up the executor is a tenth of an insert: skip it for a lone, simple index. */
+static bool
+index_row_directly(Table *table, TupleTableSlot *slot)
+{
+	List *indexes = RelationGetIndexList(table->relation);
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+	Relation index;
+	bool simple;
+
+	if (list_length(indexes) != 1)
+		return false;
+	index = index_open(linitial_oid(indexes), RowExclusiveLock);
+	simple = is_simple_index(index);
+	if (simple)
+	{
+		Form_pg_index form = index->rd_index;
+
+		for (int i = 0; i < form->indnatts; i++)
+			values[i] = slot_getattr(slot, form->indkey.values[i], &nulls[i]);
+		index_insert(index, values, nulls, &slot->tts_tid, table->relation,
+					 form->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false,
+					 NULL);
+	}
+	index_close(index, NoLock);
+	return simple;
+}
+
 void
 own_table_insert(Table *table, Row *row)
 {
 	TupleTableSlot *slot = slot_from_row(table, row);
 
 	simple_table_tuple_insert(table->relation, slot);
-	index_row(table, slot, false, false);
+	if (!index_row_directly(table, slot))
+		index_row(table, slot, false, false);
 	ExecDropSingleTupleTableSlot(slot);
 }
 
@@ -150,10 +193,10 @@ own_table_update(Table *table, Row *row)
 	TM_FailureData failure;
 	LockTupleMode mode;
 	CompatUpdateIndexes indexes;
-	bool updated = table_tuple_update(table->relation, &table->row->tts_tid, slot,
-									  GetCurrentCommandId(true), SnapshotSelf,
-									  InvalidSnapshot, true, &failure, &mode,
-									  &indexes) == TM_Ok;
+	bool updated =
+		table_tuple_update(table->relation, &table->row->tts_tid, slot,
+						   GetCurrentCommandId(true), SnapshotSelf, InvalidSnapshot,
+						   true, &failure, &mode, &indexes) == TM_Ok;
 
 	if (updated && indexes)
 		index_row(table, slot, true, compat_only_summarizing(indexes));

@@ -13,6 +13,7 @@ PG_CPPFLAGS = -I$(here)src -DMORPHREG_VERSION='"$(EXTVERSION)"'
 
 SQL_PARTS = $(patsubst %,sql/install/%.sql,core directory ring chain idempotency pool access)
 DATA_built = morphreg--$(EXTVERSION).sql
+DATA = $(call in_tree,sql/updates/*.sql)
 
 REGRESS = $(basename $(notdir $(call in_tree,sql/*.sql)))
 REGRESS_OPTS = --load-extension=morphreg --encoding=UTF8 --no-locale
@@ -37,6 +38,12 @@ SHLIB_LINK += -Wl,--version-script=$(here)src/exports.map
 endif
 
 $(OBJS): $(call in_tree,src/*.h src/*/*.h) morphreg.control
+
+# A VPATH build starts without the directories of its objects.
+$(OBJS): | object-directories
+.PHONY: object-directories
+object-directories:
+	@$(MKDIR_P) $(sort $(dir $(OBJS)))
 
 $(DATA_built): $(SQL_PARTS)
 	cat $^ > $@

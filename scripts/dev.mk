@@ -1,18 +1,55 @@
 # Developer targets; docs/development.md describes them. None needs PGXS to
 # start, and none installs morphreg outside a temporary directory.
 
-.PHONY: test soak bench test-clients
+.PHONY: demo test test-versions test-sanitize test-clients test-packages \
+	soak bench strict lint format dist deb need-build need-test
 
-scripts := PG_CONFIG='$(PG_CONFIG)' $(here)scripts
+export PG_CONFIG
+PYTHON_FOR_TESTS = $${PYTHON:-/usr/bin/python3}
 
-test:
-	@$(scripts)/run-tests $(TESTS)
+BUILD_NEEDS = build-essential server headers libkrb5-dev
+TEST_NEEDS = pgtap libtap-parser-sourcehandler-pgtap-perl tap-modules \
+	libipc-run-perl libdbd-pg-perl python3-psycopg pgbouncer
 
-soak:
-	@$(scripts)/with-cluster /usr/bin/python3 test/model/run.py --soak $(ARGS)
+need-build:
+	@$(here)scripts/need $(BUILD_NEEDS)
 
-bench:
-	@PG_CONFIG='$(PG_CONFIG)' $(here)test/bench/run $(ARGS)
+need-test:
+	@$(here)scripts/need $(BUILD_NEEDS) $(TEST_NEEDS)
 
-test-clients:
-	@PG_CONFIG='$(PG_CONFIG)' $(here)test/clients/run $(ARGS)
+demo:
+	@$(here)scripts/need $(BUILD_NEEDS) python3-psycopg
+	@$(here)scripts/with-cluster $(PYTHON_FOR_TESTS) examples/demo/demo.py
+
+test: need-test
+	@$(here)scripts/run-tests $(TESTS)
+
+test-versions test-sanitize: need-test
+	@$(here)scripts/$@ $(TESTS)
+
+test-clients: need-build
+	@$(here)test/clients/run $(ARGS)
+
+test-packages: need-build
+	@$(here)scripts/test-packages
+
+soak: need-test
+	@$(here)scripts/with-cluster $(PYTHON_FOR_TESTS) test/model/run.py --soak $(ARGS)
+
+bench: need-build
+	@$(here)test/bench/run $(ARGS)
+
+strict: need-build
+	@$(here)scripts/strict-build
+
+lint:
+	@$(here)scripts/lint
+
+format:
+	@$(here)scripts/lint --format
+
+dist:
+	@$(here)scripts/make-dist
+
+deb: need-build
+	@$(here)scripts/make-deb

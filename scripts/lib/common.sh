@@ -7,6 +7,12 @@ shopt -s nullglob inherit_errexit
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export PG_CONFIG=${PG_CONFIG:-pg_config}
 
+# The system's Python is the one that sees the system's packages.
+export PYTHON=${PYTHON:-/usr/bin/python3}
+
+# shellcheck disable=SC2034
+PG_VERSIONS=(15 16 17 18)
+
 # The options of a calling make are not meant for the builds started here.
 unset MAKEFLAGS MFLAGS MAKELEVEL
 
@@ -25,6 +31,29 @@ have() {
 
 pg_major() {
 	"$PG_CONFIG" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'
+}
+
+extension_version() {
+	sed -n "s/^default_version = '\(.*\)'/\1/p" "$ROOT/morphreg.control"
+}
+
+# pgTAP is plain SQL and the Perl test modules suit any server, so a server
+# that comes without them borrows Debian's. Each prints a path, or nothing.
+debian_pgtap() {
+	local found=(/usr/share/postgresql/*/extension/pgtap.control)
+	echo "${found[0]:-}"
+}
+
+tap_modules() {
+	local pgxs found
+	pgxs=$("$PG_CONFIG" --pgxs 2>/dev/null) || true
+	found=({"${pgxs%/makefiles/*}",/usr/lib/postgresql/1[5-9]/lib/pgxs/src}/test/perl/PostgreSQ[L])
+	((${#found[@]} == 0)) || dirname "${found[0]}"
+}
+
+# Where scripts/sandbox saves the logs and other results of a run.
+saved_results() {
+	echo "build/results/${RESULTS_NAME:-pg$(pg_major)}"
 }
 
 # Starts the calling script again inside scripts/sandbox, unless it is there.

@@ -18,10 +18,10 @@ pgxs_make() {
 		CC="$compiler" with_llvm=no COPT="${COPT:-}" "${@:2}" >&2
 }
 
-# Builds and installs under DESTDIR. Each server and set of flags keeps its own
-# objects under build/, so the checkout's own `make` never mixes with them.
-install_extension() (
-	local destdir=$1 flavour build
+# Runs make with the given arguments in a copy of the sources. Each server and
+# set of flags keeps its own objects under build/, apart from a plain `make`'s.
+build_extension() (
+	local flavour build
 	flavour=$({ "$PG_CONFIG" && echo "${COPT:-}"; } | cksum)
 	build=$ROOT/build/pg$(pg_major)-${flavour%% *}
 	mkdir -p "$build"
@@ -30,8 +30,8 @@ install_extension() (
 
 	find "$build" -type f ! -name '*.o' ! -name '*.so' -delete
 	tar -C "$ROOT" -c --format=posix --exclude='*.o' --exclude='*.bc' \
-		Makefile morphreg.control scripts/dev.mk sql/install src | tar -C "$build" -x --no-same-owner
-	pgxs_make "$build" install DESTDIR="$destdir"
+		Makefile morphreg.control scripts/dev.mk scripts/lib sql src | tar -C "$build" -x --no-same-owner
+	pgxs_make "$build" "$@"
 )
 
 # link_missing DIRECTORY FILE...
@@ -53,6 +53,16 @@ relocate_conda_programs() {
 		s{(\Q$ENV{prefix}\E/(?:bin|lib|share)\0)\0{$room}}{$ENV{destdir}$1}g' "$1$2"/bin/*
 }
 
+# Loads SERVER_PRELOAD into the server and no other program. The server must go
+# on believing that it is the wrapper, or pg_ctl restart would bypass it.
+wrap_server() {
+	mv "$1" "$1.real"
+	install -m 755 /dev/stdin "$1" <<-SH
+		#!/usr/bin/env bash
+		LD_PRELOAD='$SERVER_PRELOAD' exec -a "\$0" "\$0.real" "\$@"
+	SH
+}
+
 # Completes DESTDIR to a working installation, and prints the parent of its bin.
 mirror_server() {
 	local destdir=$1 bindir sharedir directory pgtap
@@ -67,11 +77,11 @@ mirror_server() {
 	done
 	link_missing "$destdir$("$PG_CONFIG" --libdir)" "$("$PG_CONFIG" --libdir)"/libpq.*
 
-	# pgTAP is plain SQL, so a server without it can borrow another's.
-	for pgtap in /usr/share/postgresql/*/extension/pgtap.control; do
-		[[ -e $destdir$sharedir/extension/pgtap.control ]] ||
-			link_missing "$destdir$sharedir/extension" "${pgtap%.control}"*
-	done
+	pgtap=$(debian_pgtap)
+	[[ -z $pgtap || -e $sharedir/extension/pgtap.control ]] ||
+		link_missing "$destdir$sharedir/extension" "${pgtap%.control}"*
+
+	[[ -z ${SERVER_PRELOAD:-} ]] || wrap_server "$destdir$bindir/postgres"
 
 	dirname "$destdir$bindir"
 }

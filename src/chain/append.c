@@ -74,6 +74,7 @@ true_head(Records *records, const LastAppend *last)
 Record
 chain_append(const Chain *chain, Bytes content)
 {
+	uint8 *hash = palloc(CHAIN_HASH_BYTES);
 	ChainLock *lock;
 	Records records;
 	Head head;
@@ -94,8 +95,9 @@ chain_append(const Chain *chain, Bytes content)
 		.content = content,
 		.created_at = GetCurrentTimestamp(),
 		.prev_hash = head.hash,
+		.hash = bytes_of(hash, CHAIN_HASH_BYTES),
 	};
-	record.hash = chain_record_hash(&record);
+	chain_record_hash(&record, hash);
 	records_insert(&records, &record);
 	records_close(&records);
 

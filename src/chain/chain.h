@@ -94,7 +94,7 @@ extern const Head chain_origin;
 extern Bytes chain_thread_key(const Chain *chain);
 extern ChainDigest chain_digest(const Chain *chain);
 extern int64 chain_advisory_key(ChainDigest digest);
-extern Bytes chain_record_hash(const Record *record);
+extern void chain_record_hash(const Record *record, uint8 digest[CHAIN_HASH_BYTES]);
 
 /* lock.c */
 extern ChainLock *chain_lock(const Chain *chain, bool wait);

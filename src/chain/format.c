@@ -90,11 +90,10 @@ chain_advisory_key(ChainDigest digest)
 }
 
 /* What record->hash should be.  Neither content nor prev_hash may be NULL. */
-Bytes
-chain_record_hash(const Record *record)
+void
+chain_record_hash(const Record *record, uint8 digest[CHAIN_HASH_BYTES])
 {
 	StringInfoData buf;
-	uint8 *digest = palloc(CHAIN_HASH_BYTES);
 
 	initStringInfo(&buf);
 	appendStringInfoString(&buf, RECORD_PREFIX);
@@ -111,5 +110,4 @@ chain_record_hash(const Record *record)
 
 	sha256_digest(bytes_of(buf.data, buf.len), digest);
 	pfree(buf.data);
-	return bytes_of(digest, CHAIN_HASH_BYTES);
 }

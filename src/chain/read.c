@@ -44,11 +44,15 @@ chain_head(const Chain *chain)
 static bool
 hash_is_right(const Chain *chain, const Record *record)
 {
+	uint8 hash[CHAIN_HASH_BYTES];
+
 	/* thread_key is not hashed: it is covered by having to agree with thread_id. */
 	if (chain->kind == CHAIN_MEMORY && !bytes_equal(record->thread, chain->thread))
 		return false;
-	return record->content.data != NULL &&
-		   bytes_equal(record->hash, chain_record_hash(record));
+	if (record->content.data == NULL)
+		return false;
+	chain_record_hash(record, hash);
+	return bytes_equal(record->hash, bytes_of(hash, sizeof(hash)));
 }
 
 static Fault

@@ -10,7 +10,7 @@ use Carp qw(croak);
 use IPC::Run;
 use Morphreg::Session;
 use Morphreg::Wait qw(wait_until);
-use PostgreSQL::Test::Utils;
+use PostgreSQL::Test::Utils qw(append_to_file slurp_file system_or_bail);
 
 # The superuser of the template, for psql, pg_dump and the rest.
 $ENV{PGUSER} = 'postgres';    ## no critic (RequireLocalizedPunctuationVars)

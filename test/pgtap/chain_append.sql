@@ -88,6 +88,16 @@ SELECT append_many('retried', 5) \gset
 SELECT count(append_and_roll_back('retried', 1)) FROM generate_series(1, 500) \gset
 SELECT is(append_many('retried', 1), 6::bigint, 'nor do many rollbacks of the same seq');
 
+-- The error comes in the append's own query, so no new command begins after it.
+CREATE FUNCTION failed_append(agent text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM 1 / (seq - seq) FROM chain_append('event', agent, 'x');
+EXCEPTION WHEN division_by_zero THEN
+    RETURN agent;
+END $$;
+SELECT is(seq, 7::bigint, 'nor a rollback in the middle of a statement')
+FROM failed_append('retried') AS agent, chain_append('event', agent, 'x');
+
 -- Index pages read, which unlike time do not depend on the machine.
 CREATE FUNCTION pages_for_head(agent text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE

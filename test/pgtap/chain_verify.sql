@@ -89,6 +89,8 @@ FROM (VALUES ('an append does not fill a gap', 'DELETE FROM chain_records WHERE 
              ('nor one behind a long rollback',
               $$SELECT append_many('a', 200); DELETE FROM chain_records WHERE seq % 40 > 9;
                 SELECT append_and_roll_back('a', 300)$$, '206'),
+             ('nor link to its own removed record',
+              $$SELECT append_many('a', 1); DELETE FROM chain_records WHERE seq = 6$$, '6'),
              ('nor link to a short hash', edit(5, $$hash = '\x00'$$), 'XX001'),
              ('nor to a NULL one', edit(5, 'hash = NULL'), 'XX001'),
              ('nor overflow seq', edit(5, 'seq = 9223372036854775807'), 'XX001'),

@@ -29,10 +29,11 @@ static void
 check_size(size_t size, int limit, const char *name, const char *hint)
 {
 	if (size > (size_t) limit)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-						errmsg("argument \"%s\" is too long", name),
-						errdetail("It has %zu bytes, and the limit is %d.", size, limit),
-						errhint("%s", hint)));
+		ereport(ERROR,
+				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				 errmsg("argument \"%s\" is too long", name),
+				 errdetail("It has %zu bytes, and the limit is %d.", size, limit),
+				 errhint("%s", hint)));
 }
 
 static void
@@ -46,6 +47,14 @@ void
 check_name_size(Bytes value, const char *name)
 {
 	check_size(value.len, MAX_NAME_BYTES, name, "Use a shorter name, or a hash of it.");
+}
+
+void
+check_name(Bytes value, const char *name)
+{
+	if (value.len == 0)
+		reject_argument(name, "must not be empty", "Pass at least one character.");
+	check_name_size(value, name);
 }
 
 /* Callers count the text and we store the binary form: either may be the one to fit. */
@@ -81,9 +90,8 @@ arg_name(FunctionCallInfo fcinfo, int n, const char *name)
 	Bytes value;
 
 	arg_require(fcinfo, n, name);
-	value = arg_optional_name(fcinfo, n, name);
-	if (value.len == 0)
-		reject_argument(name, "must not be empty", "Pass at least one character.");
+	value = arg_bytes(fcinfo, n);
+	check_name(value, name);
 	return value;
 }
 
@@ -129,7 +137,8 @@ keyword_is(Bytes word, const char *keyword)
 	if (word.len != strlen(keyword))
 		return false;
 	for (uint32 i = 0; i < word.len; i++)
-		if (pg_ascii_tolower((unsigned char) word.data[i]) != (unsigned char) keyword[i])
+		if (pg_ascii_tolower((unsigned char) word.data[i]) !=
+			(unsigned char) keyword[i])
 			return false;
 	return true;
 }
@@ -182,7 +191,7 @@ arg_size(FunctionCallInfo fcinfo, int n, const char *name, int64 fallback)
 }
 
 /* As in interval comparison, a month has 30 days and a day 24 hours. */
-static Duration
+Duration
 interval_duration(const Interval *interval)
 {
 	int64 days = (int64) interval->month * DAYS_PER_MONTH + interval->day +
@@ -216,7 +225,8 @@ arg_period(FunctionCallInfo fcinfo, int n, const char *name, Duration fallback)
 Duration
 arg_wait(FunctionCallInfo fcinfo, int n, const char *name)
 {
-	Duration duration = PG_ARGISNULL(n) ? 0 : interval_duration(PG_GETARG_INTERVAL_P(n));
+	Duration duration =
+		PG_ARGISNULL(n) ? 0 : interval_duration(PG_GETARG_INTERVAL_P(n));
 
 	if (duration < 0)
 		reject_argument(name, "must not be negative",

@@ -6,6 +6,7 @@
 #ifndef MORPHREG_ARGS_H
 #define MORPHREG_ARGS_H
 
+#include "datatype/timestamp.h"
 #include "fmgr.h"
 
 #include "core/bytes.h"
@@ -22,6 +23,7 @@ typedef int64 Duration;
 
 extern compat_noreturn void reject_argument(const char *name, const char *problem,
 											const char *hint);
+extern void check_name(Bytes value, const char *name);
 extern void check_name_size(Bytes value, const char *name);
 extern void check_json_size(Bytes value, const char *name);
 
@@ -41,6 +43,7 @@ extern Duration arg_period(FunctionCallInfo fcinfo, int n, const char *name,
 						   Duration fallback);
 extern Duration arg_wait(FunctionCallInfo fcinfo, int n, const char *name);
 
+extern Duration interval_duration(const Interval *interval);
 extern bool keyword_is(Bytes word, const char *keyword);
 
 #endif

@@ -68,9 +68,10 @@ current_scope(void)
 	Oid oid = extension_oid();
 
 	if (!OidIsValid(oid))
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("extension \"morphreg\" is not installed in this database"),
-						errhint("Run CREATE EXTENSION morphreg.")));
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("extension \"morphreg\" is not installed in this database"),
+				 errhint("Run CREATE EXTENSION morphreg.")));
 	return make_scope(MyDatabaseId, oid);
 }
 

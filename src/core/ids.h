@@ -1,0 +1,12 @@
+/*
+ * ids.h
+ *	  Ids and fences that only ever rise.
+ */
+#ifndef MORPHREG_IDS_H
+#define MORPHREG_IDS_H
+
+extern void ids_prepare(void);
+extern int64 ids_next(void);
+extern void ids_reseed(void);
+
+#endif

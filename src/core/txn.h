@@ -1,0 +1,42 @@
+/*
+ * txn.h
+ *	  Work that hangs on how the transaction ends.
+ */
+#ifndef MORPHREG_TXN_H
+#define MORPHREG_TXN_H
+
+#include "lib/ilist.h"
+
+typedef struct TxnAction TxnAction;
+
+/*
+ * Only pre_commit may throw; the others run when the outcome is already decided.
+ * They find the action unlinked, and may free it.  Any of them may be NULL.
+ */
+typedef struct TxnActionType
+{
+	/* In call order, before the commit record. */
+	void (*pre_commit)(TxnAction *action);
+	/* In call order, once the commit is visible. */
+	void (*commit)(TxnAction *action);
+	/* In reverse order.  Actions with a subxid below "aborted" live on. */
+	void (*rollback)(TxnAction *action, SubTransactionId aborted);
+	/* PREPARE TRANSACTION rolls the action back, instead of being refused. */
+	bool dispensable;
+} TxnActionType;
+
+/* A member of a struct in TopTransactionContext. */
+struct TxnAction
+{
+	dlist_node link;
+	const TxnActionType *type;
+	SubTransactionId subxid; /* the open subtransaction whose fate it shares */
+};
+
+extern void txn_init(void);
+extern void txn_mark_used(void);
+extern void txn_add(TxnAction *action, const TxnActionType *type);
+extern void txn_remove(TxnAction *action);
+extern void txn_pass_to_parent(TxnAction *action);
+
+#endif

@@ -1,0 +1,374 @@
+/*
+ * directory.c
+ *	  Taking, finding and giving back instances.
+ */
+#include "postgres.h"
+
+#include "core/ids.h"
+#include "core/settings.h"
+#include "core/timer.h"
+#include "core/wait.h"
+#include "directory/instance.h"
+#include "primitives.h"
+
+#define MAX_INSTANCES_SETTING "morphreg.max_instances"
+
+typedef enum Attempt
+{
+	ATTEMPT_DONE,
+	ATTEMPT_MISS,
+	ATTEMPT_AT_LIMIT,
+	ATTEMPT_NO_MEMORY,
+	ATTEMPT_FENCED
+} Attempt;
+
+static int max_instances;
+
+static Hydration
+visible_hydration(const Instance *instance)
+{
+	if (instance->hydration != HYDRATION_SETTLING)
+		return instance->hydration;
+	return offered_state(instance) ? HYDRATION_HEALTHY : HYDRATION_PENDING;
+}
+
+static void
+copy_contents(Partition *part, Instance *instance, InstanceInfo *info)
+{
+	const Blob *offer = offered_state(instance);
+	bool changes = offer != NULL && !blob_is_null(*offer);
+
+	info->id = instance_id(instance);
+	info->hydration = visible_hydration(instance);
+	info->state = blob_copy(part->arena, changes ? *offer : instance->state);
+	info->version = instance->version + changes;
+	info->owner = blob_copy(part->arena, instance->owner);
+}
+
+/* An instance that only a guard keeps in memory has been destroyed, to all eyes. */
+static bool
+is_destroyed(const Instance *instance)
+{
+	return instance->evicted ||
+		   (instance->filing == FILING_PRIVATE && instance->holders.live == 0);
+}
+
+bool
+instance_describe(Partition *part, Instance *instance, InstanceInfo *info)
+{
+	if (is_destroyed(instance))
+		return false;
+	copy_contents(part, instance, info);
+	split_pair(entry_copy_name(part, &instance->entry), &info->type, &info->key);
+	if (instance->filing != FILING_FILED)
+		info->key = NO_BYTES;
+	info->attachments = instance->filing == FILING_PRIVATE ? 0 : instance->holders.live;
+	info->created_at = instance->created_at;
+	return true;
+}
+
+static Attempt
+create(Partition *part, const HashedName *name, const InstanceRequest *request,
+	   Instance **result)
+{
+	Instance *instance;
+
+	if (!store_grow(&directory_store, max_instances))
+		return ATTEMPT_AT_LIMIT;
+	instance = instance_alloc(part, name, ids_next());
+	if (instance == NULL ||
+		!blob_store(part->arena, &instance->state, request->state) ||
+		!blob_store(part->arena, &instance->owner, request->owner))
+	{
+		if (instance != NULL)
+			instance_free(part, instance);
+		store_shrink(&directory_store);
+		return ATTEMPT_NO_MEMORY;
+	}
+	instance->version = 1;
+	instance->created_at = part->now;
+	instance->hydration = request->key.data ? HYDRATION_PENDING : HYDRATION_NONE;
+	store_count(&directory_store, METRIC_ENTRIES, 1);
+	*result = instance;
+	return ATTEMPT_DONE;
+}
+
+/* Attaches to the instance, or creates it if it is NULL. */
+static Attempt
+take(Partition *part, const HashedName *name, const InstanceRequest *request,
+	 Instance *instance, InstanceInfo *info)
+{
+	Ticket *ticket = block_alloc(part->arena);
+
+	if (ticket == NULL)
+		return ATTEMPT_NO_MEMORY;
+	info->created = instance == NULL;
+	if (instance == NULL)
+	{
+		Attempt attempt = create(part, name, request, &instance);
+
+		if (attempt != ATTEMPT_DONE)
+		{
+			block_free(part->arena, ticket);
+			return attempt;
+		}
+		ticket->role = ROLE_CREATOR | (request->host ? ROLE_HOST : 0);
+	}
+	ticket_issue(part, ticket, &request->ticket, &instance->holders);
+	store_count(&directory_store, info->created ? METRIC_CREATED : METRIC_ATTACHED, 1);
+
+	/* If this runs out of memory, the abort gives the ticket back. */
+	copy_contents(part, instance, info);
+	return ATTEMPT_DONE;
+}
+
+static Attempt
+try_acquire(Partition *part, const HashedName *name, const InstanceRequest *request,
+			TimestampTz deadline, InstanceInfo *info)
+{
+	Instance *instance;
+	Attempt attempt;
+
+	for (;;)
+	{
+		if (request->may_create)
+			ids_prepare();
+		instance = entry_find(partition_lock(part), name);
+
+		if (instance != NULL && instance->hydration == HYDRATION_POISONED)
+			instance_unfile(part, instance);
+		if (instance != NULL && instance->filing != FILING_FILED &&
+			(!request->may_create || instance_yield_key(part, instance)))
+			instance = NULL;
+
+		if (instance == NULL || part->now >= deadline ||
+			(instance->filing == FILING_FILED &&
+			 visible_hydration(instance) != HYDRATION_PENDING))
+			break;
+		unlock_and_wait(part, channel_of(&instance->holders), deadline);
+	}
+
+	if (instance == NULL && !request->may_create)
+		attempt = ATTEMPT_MISS;
+	else if (instance != NULL && instance->filing == FILING_FENCED)
+		attempt = ATTEMPT_FENCED;
+	else
+		attempt = take(part, name, request, instance, info);
+	partition_unlock(part);
+	return attempt;
+}
+
+/* Registers or attaches, in one step.  False on a miss. */
+bool
+directory_acquire(const InstanceRequest *request, InstanceInfo *info)
+{
+	NameBuffer buffer;
+	HashedName name = make_pair_name(KIND_KEYED, request->ticket.scope, request->type,
+									 request->key, &buffer);
+	TimestampTz deadline = wait_deadline(request->wait);
+	Partition *part;
+	Attempt attempt;
+
+	/* Private instances of a type share a name, which must not gather them up. */
+	if (request->key.data == NULL)
+		name.hash = request->ticket.key.id;
+	part = partition_for(&directory_store, &name);
+
+	/* Leases that have lapsed in other partitions may be all that is in the way. */
+	do
+		attempt = try_acquire(part, &name, request, deadline, info);
+	while ((attempt == ATTEMPT_AT_LIMIT || attempt == ATTEMPT_NO_MEMORY) &&
+		   store_sweep(&directory_store));
+
+	if (attempt == ATTEMPT_AT_LIMIT)
+		report_count_limit(MAX_INSTANCES_SETTING, max_instances);
+	if (attempt == ATTEMPT_NO_MEMORY)
+		report_memory_full(&directory_store);
+	if (attempt == ATTEMPT_FENCED)
+		ereport(ERROR,
+				(errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+				 errmsg("the previous instance for this key is still guarded"),
+				 errdetail("A transaction that called guard() on it has not ended."),
+				 errhint("Try again, or pass a longer \"wait\".")));
+	return attempt == ATTEMPT_DONE;
+}
+
+static void
+ticket_gone(Partition *part, Ticket *ticket)
+{
+	Instance *instance = instance_of(ticket);
+
+	if (dlist_is_empty(&instance->holders.tickets))
+	{
+		instance_free(part, instance);
+		store_shrink(&directory_store);
+		store_count(&directory_store, METRIC_ENTRIES, -1);
+	}
+	else if ((ticket->role & ROLE_CREATOR) && instance->hydration == HYDRATION_PENDING)
+		instance_poison(part, instance);
+	else if ((ticket->role & ROLE_HOST) && instance->hydration != HYDRATION_POISONED)
+		instance_unfile(part, instance);
+}
+
+ReleaseResult
+directory_release(Scope scope, Bytes text)
+{
+	Partition *part;
+	Ticket *ticket = ticket_lock(&directory_store, scope, text, &part);
+	Instance *instance;
+	bool last;
+
+	if (ticket == NULL)
+		return RELEASE_UNKNOWN;
+
+	/* Under a guard a shared instance stays, and somebody may yet attach to it. */
+	instance = instance_of(ticket);
+	last = instance->filing == FILING_PRIVATE ||
+		   (instance->holders.live == 1 && instance->holders.guarded == 0);
+	ticket_end(part, ticket, TICKET_RETURNED);
+	partition_unlock(part);
+	return last ? RELEASE_DESTROYED : RELEASE_RETAINED;
+}
+
+bool
+directory_unfile(Scope scope, Bytes text)
+{
+	Partition *part;
+	Ticket *ticket = ticket_lock(&directory_store, scope, text, &part);
+	bool filed;
+
+	if (ticket == NULL)
+		return false;
+	filed = instance_of(ticket)->filing == FILING_FILED;
+	instance_unfile(part, instance_of(ticket));
+	partition_unlock(part);
+	return filed;
+}
+
+static bool
+evict(Partition *part, Instance *instance)
+{
+	if (is_destroyed(instance))
+		return false;
+	instance->evicted = true;
+	instance_unfile(part, instance);
+	holders_evict(part, &instance->holders);
+	return true;
+}
+
+bool
+directory_evict(Scope scope, int64 id)
+{
+	Partition *part;
+	Instance *instance = instance_lock(id, &part);
+	bool evicted;
+
+	if (instance == NULL)
+		return false;
+	evicted = instance->entry.space == scope && evict(part, instance);
+	partition_unlock(part);
+	return evicted;
+}
+
+static void
+purge_instance(Partition *part, Entry *entry, void *count)
+{
+	*(int64 *) count += evict(part, (Instance *) entry);
+}
+
+bool
+directory_find(Scope scope, int64 id, InstanceInfo *info)
+{
+	Partition *part;
+	Instance *instance = instance_lock(id, &part);
+	bool found;
+
+	if (instance == NULL)
+		return false;
+	found = instance->entry.space == scope && instance_describe(part, instance, info);
+	partition_unlock(part);
+	return found;
+}
+
+bool
+directory_lookup(Scope scope, Bytes type, Bytes key, InstanceInfo *info)
+{
+	NameBuffer buffer;
+	HashedName name = make_pair_name(KIND_KEYED, scope, type, key, &buffer);
+	Partition *part = partition_lock(partition_for(&directory_store, &name));
+	Instance *instance = entry_find(part, &name);
+	bool found = instance != NULL && instance->filing == FILING_FILED &&
+				 instance->hydration != HYDRATION_POISONED &&
+				 instance_describe(part, instance, info);
+
+	partition_unlock(part);
+	return found;
+}
+
+/* The filed keys of a type in one partition, as a list of Bytes. */
+List *
+directory_keys(Scope scope, Bytes type, int partition)
+{
+	HashedName name = type_name(scope, type);
+	Partition *part = partition_lock(store_partition(&directory_store, partition));
+	TypeGroup *group = entry_find(part, &name);
+	List *keys = NIL;
+	dlist_iter iter;
+
+	if (group != NULL)
+		dlist_foreach (iter, &group->filed)
+		{
+			Instance *instance = dlist_container(Instance, filed_link, iter.cur);
+			Bytes *key = palloc(sizeof(Bytes));
+
+			split_pair(entry_copy_name(part, &instance->entry), &type, key);
+			keys = lappend(keys, key);
+		}
+	partition_unlock(part);
+	return keys;
+}
+
+int64
+directory_count(Scope scope)
+{
+	HashedName name = census_name(scope);
+	int64 count = 0;
+
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+	{
+		Partition *part = partition_lock(store_partition(&directory_store, i));
+		Census *census = entry_find(part, &name);
+
+		count += census ? census->ninstances : 0;
+		partition_unlock(part);
+	}
+	return count;
+}
+
+Store directory_store = {
+	.name = "directory",
+	.label = "the instance directory",
+	.budget_setting = "morphreg.directory_memory",
+	.default_budget_kb = 76 * 1024,
+	.block_size = DIRECTORY_BLOCK_SIZE,
+	.wait_event_name = "MorphregDirectory",
+	.metric_names = {[METRIC_ENTRIES] = "entries",
+					 [METRIC_TICKETS] = "tickets",
+					 [METRIC_LAPSED] = "lapsed",
+					 [METRIC_CREATED] = "created",
+					 [METRIC_ATTACHED] = "attached",
+					 [METRIC_POISONED] = "poisoned"},
+	.ticket_tag = 'd',
+	.ticket_bytes = sizeof(TicketKey),
+	.purge_kinds = INSTANCE_KINDS,
+	.purge = purge_instance,
+	.ticket_gone = ticket_gone,
+};
+
+void
+directory_init(void)
+{
+	store_register(&directory_store);
+	define_count_setting(MAX_INSTANCES_SETTING, "Most instances in the cluster.",
+						 &max_instances, 100000, INT_MAX);
+}

@@ -1,0 +1,102 @@
+/*
+ * instance.h
+ *	  The directory's records in shared memory.  All of it needs the partition's lock.
+ */
+#ifndef MORPHREG_INSTANCE_H
+#define MORPHREG_INSTANCE_H
+
+#include "directory/directory.h"
+
+#define DIRECTORY_BLOCK_SIZE 128
+
+enum
+{
+	KIND_CENSUS,
+	KIND_TYPE,
+	KIND_KEYED,	 /* an instance that occupies its (type, key) */
+	KIND_KEYLESS /* any other instance */
+};
+
+#define INSTANCE_KINDS (KIND_BIT(KIND_KEYED) | KIND_BIT(KIND_KEYLESS))
+
+enum
+{
+	METRIC_CREATED = FIRST_OWN_METRIC,
+	METRIC_ATTACHED,
+	METRIC_POISONED
+};
+
+/* Ticket.role */
+#define ROLE_CREATOR 0x01
+#define ROLE_HOST 0x02
+
+typedef enum Filing
+{
+	FILING_PRIVATE,
+	FILING_FILED,
+	FILING_FENCED, /* unfiled under a guard: it still keeps a successor out */
+	FILING_UNFILED
+} Filing;
+
+/* A database's instances in one partition. */
+typedef struct Census
+{
+	Entry entry;
+	int64 ninstances;
+} Census;
+
+/* A type's instances in one partition. */
+typedef struct TypeGroup
+{
+	Entry entry;
+	Census *census;
+	int64 ninstances;
+	dlist_head filed;
+} TypeGroup;
+
+/* Named by (type, key), and in that name's partition if it ever had a key. */
+typedef struct Instance
+{
+	Entry entry;
+	Handle handle; /* its id */
+	Holders holders;
+	TypeGroup *group;
+	dlist_node filed_link;
+	Blob state;
+	Blob owner;
+	int64 version;
+	TimestampTz created_at;
+	uint8 hydration;
+	uint8 filing;
+	bool evicted; /* and here only until its guards end */
+} Instance;
+
+static inline Instance *
+instance_of(const Ticket *ticket)
+{
+	return record_of(Instance, holders, ticket->holders);
+}
+
+static inline int64
+instance_id(const Instance *instance)
+{
+	return (int64) instance->handle.id;
+}
+
+/* instance.c */
+extern HashedName census_name(Scope scope);
+extern HashedName type_name(Scope scope, Bytes type);
+extern Instance *instance_alloc(Partition *part, const HashedName *name, int64 id);
+extern void instance_free(Partition *part, Instance *instance);
+extern void instance_unfile(Partition *part, Instance *instance);
+extern bool instance_yield_key(Partition *part, Instance *instance);
+extern void instance_poison(Partition *part, Instance *instance);
+extern Instance *instance_lock(int64 id, Partition **part);
+
+/* directory.c */
+extern bool instance_describe(Partition *part, Instance *instance, InstanceInfo *info);
+
+/* directory_change.c */
+extern const Blob *offered_state(const Instance *instance);
+
+#endif

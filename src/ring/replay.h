@@ -1,0 +1,34 @@
+/*
+ * replay.h
+ *	  A private model of one ring, to play uncommitted touches through.
+ */
+#ifndef MORPHREG_REPLAY_H
+#define MORPHREG_REPLAY_H
+
+#include "ring/ring.h"
+
+typedef struct ReplaySlot
+{
+	dlist_node link;		 /* next is NULL once the id has been pushed out */
+	struct ReplaySlot *next; /* in its bucket */
+	Reference reference;
+	bool name_is_final; /* whatever name the id had before the replay */
+	void *last_touch;
+} ReplaySlot;
+
+typedef struct Replay
+{
+	dlist_head slots; /* oldest first */
+	int nslots;
+	uint32 nbuckets;
+	ReplaySlot **buckets;
+	ReplaySlot *unused;
+} Replay;
+
+/* One allocation, which borrows the touches' text: pfree it when done. */
+extern Replay *replay_create(int max_touches);
+extern void replay_touch(Replay *replay, const Reference *touch, int flags,
+						 void *source);
+extern References replay_result(Replay *replay);
+
+#endif

@@ -1,0 +1,75 @@
+/*
+ * handler.c
+ *	  The function that idem_run calls, on behalf of its caller.
+ */
+#include "postgres.h"
+
+#include "catalog/objectaccess.h"
+#include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "parser/parse_func.h"
+#include "pgstat.h"
+#include "utils/lsyscache.h"
+
+#include "idempotency/idempotency.h"
+
+#define HANDLER_HINT "Name a function that takes one jsonb argument and returns jsonb."
+
+/* By the caller's search_path, and with the caller's rights. */
+Oid
+handler_resolve(Bytes name)
+{
+	const Oid argument_type = JSONBOID;
+	char *text = bytes_to_cstring(name);
+	Oid handler = LookupFuncName(compat_parse_name(text), 1, &argument_type, true);
+	AclResult permission;
+
+	if (!OidIsValid(handler))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_FUNCTION),
+						errmsg("handler function %s(jsonb) does not exist", text),
+						errhint(HANDLER_HINT)));
+	if (get_func_prokind(handler) != PROKIND_FUNCTION || get_func_retset(handler) ||
+		get_func_rettype(handler) != JSONBOID)
+		ereport(ERROR,
+				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				 errmsg("handler %s(jsonb) is not a function that returns jsonb", text),
+				 errhint(HANDLER_HINT)));
+
+	permission = compat_may_execute(handler);
+	if (permission != ACLCHECK_OK)
+		aclcheck_error(permission, OBJECT_FUNCTION, get_func_name(handler));
+	return handler;
+}
+
+/* Receipts keep a hash of this: it must depend on no OID and no setting. */
+Bytes
+handler_fingerprint(Oid handler, Jsonb *args)
+{
+	char *schema = get_namespace_name_or_temp(get_func_namespace(handler));
+	char *name = get_func_name(handler);
+
+	if (schema == NULL || name == NULL)
+		elog(ERROR, "cache lookup failed for function %u", handler);
+	return bytes_of_cstring(
+		psprintf("%d:%s.%s(%s)", pg_mbstrlen(schema), schema, name,
+				 JsonbToCString(NULL, &args->root, (int) VARSIZE(args))));
+}
+
+Bytes
+handler_call(Oid handler, Jsonb *args)
+{
+	LOCAL_FCINFO(call, 1);
+	PgStat_FunctionCallUsage usage;
+	FmgrInfo function;
+	Datum reply;
+
+	InvokeFunctionExecuteHook(handler);
+	fmgr_info(handler, &function);
+	InitFunctionCallInfoData(*call, &function, 1, InvalidOid, NULL, NULL);
+	call->args[0] = (NullableDatum){JsonbPGetDatum(args), false};
+
+	pgstat_init_function_usage(call, &usage);
+	reply = FunctionCallInvoke(call);
+	pgstat_end_function_usage(&usage, true);
+	return call->isnull ? NO_BYTES : bytes_of_datum(reply);
+}

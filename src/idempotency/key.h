@@ -1,0 +1,110 @@
+/*
+ * key.h
+ *	  Idempotency keys in shared memory, over their receipts.
+ */
+#ifndef MORPHREG_KEY_H
+#define MORPHREG_KEY_H
+
+#include "utils/uuid.h"
+
+#include "core/claim.h"
+#include "core/queue.h"
+#include "idempotency/idempotency.h"
+
+#define KEY_BLOCK_SIZE 176
+#define KIND_KEY 0
+
+/*
+ * A key is known by the first half of a SHA-256, which fits in its ticket.  So the
+ * ticket finds its key again after a crash, or on another server.
+ */
+typedef pg_uuid_t KeyDigest;
+
+/* Versions of one key share the blobs that they have in common. */
+typedef struct KeyVersion
+{
+	KeyStatus status;
+	Blob labels; /* packed */
+	Blob answer;
+} KeyVersion;
+
+/*
+ * Named by its digest.  While claimed it has no timer and is in no queue, and only
+ * the claimant changes it.
+ */
+typedef struct Key
+{
+	Entry entry;
+	KeyVersion public; /* what other transactions see */
+	Timer timer;
+	QueueNode eviction;
+	Claim claim;
+	bool receipt_is_current; /* the receipt says everything that memory does */
+	bool may_have_row;		 /* even an expired one */
+} Key;
+
+/* One call's hold on a key, which may be in memory, in a receipt, or nowhere. */
+typedef struct KeyRef
+{
+	HashedName name;
+	Partition *part;
+
+	/* Valid while locked. */
+	Key *key;			/* NULL if it is not in memory */
+	KeyVersion version; /* as this transaction sees it; blobs only with key */
+
+	/* The last reading of the table. */
+	bool probed;
+	bool has_row;
+	uint32 removals;
+	KeyInfo receipt;
+	Bytes receipt_labels; /* packed ahead, so that installing need not allocate */
+} KeyRef;
+
+/* What a change makes of a key. */
+typedef struct Revision
+{
+	KeyStatus status;
+	Duration period; /* if not 0, the deadline is this long after the commit */
+	Bytes labels;	 /* packed; given only by a new attempt */
+	bool sets_answer;
+	Bytes answer;
+} Revision;
+
+#define NUM_EXPIRY_SLOTS 1024
+
+typedef struct IdemShared
+{
+	pg_atomic_uint64 last_warning_at;
+
+	/* When a receipt next expires, by a hash of the database; see sweeper.c. */
+	pg_atomic_uint64 next_expiry[NUM_EXPIRY_SLOTS];
+} IdemShared;
+
+static inline uint64
+key_channel(const Key *key)
+{
+	return key->entry.hash;
+}
+
+extern int idem_max_keys;
+
+/* key.c */
+extern void key_ref_init(KeyRef *ref, Scope scope, const KeyDigest *digest);
+extern void key_lock(KeyRef *ref);
+extern void key_read(KeyRef *ref, KeyInfo *info);
+extern void key_copy(Arena *arena, const KeyVersion *version, KeyInfo *info);
+extern bool key_install(KeyRef *ref);
+extern void key_schedule(Partition *part, Key *key);
+extern void key_unschedule(Partition *part, Key *key);
+extern void key_destroy(Partition *part, Key *key);
+extern void key_timer_fired(Partition *part, TimerKind kind, Timer *timer);
+extern void key_make_room(const KeyRef *ref, size_t needed);
+extern void key_purge(Partition *part, Entry *entry, void *count);
+extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
+
+/* key_pending.c */
+extern const KeyVersion *own_version(const HashedName *name);
+extern bool key_revise(KeyRef *ref, Claim claim, const Revision *revision);
+
+#endif

@@ -1,0 +1,224 @@
+/*
+ * receipt.c
+ *	  The table idem_receipts: what committed transactions said about durable keys.
+ *
+ * Only the transaction that has claimed a key writes its row.  The sweeper alone may
+ * get in its way, by deleting the row once it has expired.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "storage/lmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "core/table.h"
+#include "idempotency/receipt.h"
+
+typedef enum Column
+{
+	COLUMN_KEY_HASH,
+	COLUMN_RESERVED_AT,
+	COLUMN_EXPIRES_AT,
+	COLUMN_TTL,
+	COLUMN_ATTEMPT,
+	COLUMN_HELD,
+	COLUMN_STATE,
+	COLUMN_CAUSE,
+	COLUMN_TICKET_HASH,
+	COLUMN_FIRST_LABEL, /* in the order of Label */
+	COLUMN_REPLY = COLUMN_FIRST_LABEL + NUM_LABELS,
+	COLUMN_ERROR,
+	NUM_COLUMNS
+} Column;
+
+static const Oid column_types[NUM_COLUMNS] = {
+	UUIDOID, TIMESTAMPTZOID, TIMESTAMPTZOID, INTERVALOID, INT8OID, BOOLOID,
+	TEXTOID, TEXTOID,		 BYTEAOID,		 BYTEAOID,	  TEXTOID, TEXTOID,
+	TEXTOID, JSONBOID,		 JSONBOID,		 TEXTOID};
+
+static TableSpec receipts = {{"idem_receipts"}, NUM_COLUMNS, column_types};
+static RelationName by_key = {"idem_receipts_pkey"};
+static RelationName by_expiry = {"idem_receipts_expires_at_idx"};
+
+static const char *const cause_names[NUM_CAUSES] = {
+	[CAUSE_OBSERVED] = "observed",
+	[CAUSE_NO_REPLY] = "no_reply",
+	[CAUSE_ROLLBACK] = "rollback",
+	[CAUSE_LEASE] = "lease",
+};
+
+/* A key that is left in flight is abandoned first, and remembered as that. */
+TimestampTz
+receipt_expiry(const KeyStatus *status)
+{
+	return status->deadline + (status->phase == PHASE_IN_FLIGHT ? status->ttl : 0);
+}
+
+static bool
+find_row(Table *table, const KeyDigest *digest)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_UUID_EQ, PointerGetDatum(digest));
+	own_table_scan(table, &by_key, SnapshotSelf, &key, 1);
+	return own_table_next(table, ForwardScanDirection);
+}
+
+static compat_noreturn void
+report_damaged_row(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("this key's row in \"morphreg.idem_receipts\" is not valid"),
+					errhint("Restore or delete the row, and do not edit the table.")));
+}
+
+static int
+name_position(Bytes name, const char *const *names, int nnames)
+{
+	for (int i = 0; i < nnames; i++)
+		if (bytes_equal(name, bytes_of_cstring(names[i])))
+			return i;
+	report_damaged_row();
+}
+
+static Bytes
+copy_column(Table *table, int column)
+{
+	Bytes value = own_table_bytes(table, column);
+
+	return value.data
+			   ? bytes_of(memcpy(palloc(value.len), value.data, value.len), value.len)
+			   : NO_BYTES;
+}
+
+static void
+read_row(Table *table, KeyInfo *info)
+{
+	KeyStatus *status = &info->status;
+	Bytes ticket_hash = own_table_bytes(table, COLUMN_TICKET_HASH);
+	bool no_ttl;
+	bool no_held;
+	Datum ttl = slot_getattr(table->row, COLUMN_TTL + 1, &no_ttl);
+
+	status->held = DatumGetBool(slot_getattr(table->row, COLUMN_HELD + 1, &no_held));
+	status->phase =
+		name_position(own_table_bytes(table, COLUMN_STATE), phase_names, NUM_PHASES);
+	status->cause =
+		name_position(own_table_bytes(table, COLUMN_CAUSE), cause_names, NUM_CAUSES);
+	status->deadline = own_table_int(table, COLUMN_EXPIRES_AT, DT_NOBEGIN);
+	if (no_ttl || ticket_hash.len != TICKET_HASH_BYTES ||
+		!IS_VALID_TIMESTAMP(status->deadline))
+		report_damaged_row();
+
+	memcpy(status->ticket_hash, ticket_hash.data, TICKET_HASH_BYTES);
+	status->durable = true;
+	status->attempt = (uint32) own_table_int(table, COLUMN_ATTEMPT, 1);
+	status->reserved_at = own_table_int(table, COLUMN_RESERVED_AT, DT_NOBEGIN);
+	status->ttl = interval_duration(DatumGetIntervalP(ttl));
+	if (status->phase == PHASE_IN_FLIGHT)
+		status->deadline -= status->ttl;
+
+	for (int i = 0; i < NUM_LABELS; i++)
+		info->labels[i] = copy_column(table, COLUMN_FIRST_LABEL + i);
+	info->answer =
+		copy_column(table, status->phase == PHASE_FAILED ? COLUMN_ERROR : COLUMN_REPLY);
+}
+
+/* The newest committed row, expired or not, however old the caller's snapshot. */
+bool
+receipt_read(const KeyDigest *digest, KeyInfo *info)
+{
+	Table table;
+	bool found;
+
+	own_table_open(&table, &receipts, AccessShareLock);
+	found = find_row(&table, digest);
+	if (found)
+		read_row(&table, info);
+	own_table_close(&table);
+	return found;
+}
+
+static void
+form_row(const KeyDigest *digest, const KeyInfo *info, Row *row)
+{
+	const KeyStatus *status = &info->status;
+	bool failed = status->phase == PHASE_FAILED;
+	Interval *ttl = palloc0(sizeof(Interval));
+
+	ttl->time = status->ttl;
+	row_add(row, PointerGetDatum(digest));
+	row_add_int(row, status->reserved_at);
+	row_add_int(row, receipt_expiry(status));
+	row_add(row, IntervalPGetDatum(ttl));
+	row_add_int(row, status->attempt);
+	row_add_bool(row, status->held);
+	row_add_cstring(row, phase_names[status->phase]);
+	row_add_cstring(row, cause_names[status->cause]);
+	row_add_bytes(row, bytes_of(status->ticket_hash, TICKET_HASH_BYTES));
+	for (int i = 0; i < NUM_LABELS; i++)
+		row_add_bytes(row, info->labels[i]);
+	row_add_bytes(row, failed ? NO_BYTES : info->answer);
+	row_add_bytes(row, failed ? info->answer : NO_BYTES);
+}
+
+/* Makes the key's row say this, or deletes it if info is NULL.  Runs at pre-commit. */
+void
+receipt_write(const KeyDigest *digest, const KeyInfo *info, bool may_exist)
+{
+	bool written = false;
+	Table table;
+	Row row = {0};
+
+	if (info == NULL && !may_exist)
+		return;
+
+	/* TOAST needs a snapshot, and none is active by now. */
+	PushActiveSnapshot(GetTransactionSnapshot());
+	own_table_open(&table, &receipts, RowExclusiveLock);
+	if (info != NULL)
+		form_row(digest, info, &row);
+	while (may_exist && !written && find_row(&table, digest))
+	{
+		written =
+			info ? own_table_update(&table, &row) : own_table_delete(&table, true);
+		CHECK_FOR_INTERRUPTS();
+	}
+	if (info != NULL && !written)
+		own_table_insert(&table, &row);
+	own_table_close(&table);
+	PopActiveSnapshot();
+}
+
+/*
+ * Deletes up to limit expired rows, and waits for no lock.  Returns when the next one
+ * expires, which may have passed.
+ */
+TimestampTz
+receipts_remove_expired(int limit)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz next = NEVER;
+	Table table;
+
+	if (!ConditionalLockRelationOid(extension_relation(&receipts.relation),
+									RowExclusiveLock))
+		return now + USECS_PER_SEC;
+
+	own_table_open(&table, &receipts, RowExclusiveLock);
+	own_table_scan(&table, &by_expiry, SnapshotSelf, NULL, 0);
+	while (next == NEVER && own_table_next(&table, ForwardScanDirection))
+	{
+		TimestampTz expiry = own_table_int(&table, COLUMN_EXPIRES_AT, NEVER);
+
+		if (expiry > now || limit == 0)
+			next = expiry;
+		else if (own_table_delete(&table, false))
+			limit--;
+		CHECK_FOR_INTERRUPTS();
+	}
+	own_table_close(&table);
+	return next;
+}

@@ -1,0 +1,15 @@
+/*
+ * receipt.h
+ *	  The table idem_receipts: what committed transactions said about durable keys.
+ */
+#ifndef MORPHREG_RECEIPT_H
+#define MORPHREG_RECEIPT_H
+
+#include "idempotency/key.h"
+
+extern TimestampTz receipt_expiry(const KeyStatus *status);
+extern bool receipt_read(const KeyDigest *digest, KeyInfo *info);
+extern void receipt_write(const KeyDigest *digest, const KeyInfo *info, bool may_exist);
+extern TimestampTz receipts_remove_expired(int limit);
+
+#endif

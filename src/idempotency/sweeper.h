@@ -1,0 +1,16 @@
+/*
+ * sweeper.h
+ *	  Background workers that remove expired receipts.
+ */
+#ifndef MORPHREG_SWEEPER_H
+#define MORPHREG_SWEEPER_H
+
+#include "datatype/timestamp.h"
+
+extern void sweeper_init(void);
+extern void sweeper_expect(TimestampTz expiry);
+
+extern PGDLLEXPORT void morphreg_launcher_main(Datum arg);
+extern PGDLLEXPORT void morphreg_sweeper_main(Datum database);
+
+#endif

@@ -1,0 +1,115 @@
+/*
+ * pool.h
+ *	  Pool admission: a fair semaphore with warm slots, and holds for schedulers.
+ */
+#ifndef MORPHREG_POOL_H
+#define MORPHREG_POOL_H
+
+#include "core/entry.h"
+#include "core/ticket.h"
+
+#define MAX_POOL_SIZE 1000000
+#define UNLIMITED (-1)
+
+/* The numbers in a hold. */
+typedef struct Reading
+{
+	int32 size;
+	int32 slots;
+	int32 idle;
+	int32 maintaining;
+	int32 overflow; /* or UNLIMITED */
+	int32 overflow_in_use;
+} Reading;
+
+typedef struct Capacity
+{
+	Reading reading;
+	int32 in_use;
+	int32 placements;
+	int32 waiting;
+	int32 room;	  /* for new sessions, whoever it is promised to */
+	int32 admits; /* what is left of it after placements and waiters */
+	bool closed;  /* by another transaction's uncommitted drop */
+} Capacity;
+
+/* Who asks, of which pool.  All but scope and identity may be NULL. */
+typedef struct Applicant
+{
+	Scope scope;
+	Bytes identity;
+	Bytes node;
+	Bytes run;
+	Bytes branch;
+	bool share;
+} Applicant;
+
+typedef enum OpenOutcome
+{
+	OPEN_RESUMED,
+	OPEN_SLOT,
+	OPEN_OVERFLOW,
+	OPEN_EXHAUSTED
+} OpenOutcome;
+
+typedef struct Opening
+{
+	OpenOutcome outcome;
+	int32 slot; /* 0 for none */
+	bool warm;
+	int64 fence;
+	Reading refusal;
+} Opening;
+
+typedef enum Admission
+{
+	ADMISSION_ADMITTED,
+	ADMISSION_HELD,
+	ADMISSION_UNREAD
+} Admission;
+
+typedef struct HeldNode
+{
+	Bytes node;
+	Bytes identity;
+	Reading reading;
+} HeldNode;
+
+extern Store pool_store;
+extern double pool_poll;
+extern double pool_surface_every;
+
+/* pool_define.c */
+extern bool pool_define(Scope scope, Bytes identity, int32 size, int32 overflow);
+extern bool pool_drop(Scope scope, Bytes identity);
+
+/* pool_open.c */
+extern Opening pool_open(const Applicant *applicant, const TicketRequest *ticket,
+						 Duration wait);
+extern bool pool_maintain(const Applicant *applicant, const TicketRequest *ticket,
+						  Duration older_than, Opening *opening);
+extern Capacity pool_capacity(const Applicant *applicant, bool *admitted);
+
+/* pool_session.c */
+extern bool pool_close(Scope scope, Bytes ticket);
+extern bool pool_evict(Scope scope, Bytes identity, int64 fence);
+
+/* pool_schedule.c */
+extern Admission pool_admit(const Applicant *applicant, Duration lease, Reading *hold,
+							Bytes *resume);
+extern Reading pool_requeue(const Applicant *applicant, Bytes resume);
+extern int64 pool_begin_pass(Scope scope, Bytes run, const Bytes *in_flight, int count);
+extern bool pool_withdraw(Scope scope, Bytes run, Bytes node);
+extern bool pool_next_read(Scope scope, Bytes run, Duration *sleep);
+extern bool pool_wait(Scope scope, Bytes run, Duration wait);
+extern List *pool_surface_waits(Scope scope, Bytes run);
+
+/* pool_hold.c */
+#define WAIT_KIND "workspace-wait"
+extern Bytes hold_json(Bytes identity, const Reading *reading);
+extern char *hold_describe(Jsonb *hold);
+extern char *wait_message(const HeldNode *held);
+extern Bytes requeue_json(Bytes identity, const Reading *reading, Bytes detail,
+						  Bytes branch, int64 attempt);
+
+#endif

@@ -1,11 +1,19 @@
 /*
  * morphreg.c
  *	  Start-up.
+ *
+ * The library also loads without preload, quietly: chains and the pure functions
+ * work, and the rest raise an error when called.
  */
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "miscadmin.h"
+#include "utils/guc.h"
 
+#include "core/lifecycle.h"
+#include "core/shmem.h"
+#include "core/txn.h"
 #include "primitives.h"
 
 PG_MODULE_MAGIC;
@@ -15,5 +23,16 @@ extern PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
+	txn_init();
 	chain_init();
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	shmem_init();
+	lifecycle_init();
+	directory_init();
+	ring_init();
+	idempotency_init();
+	pool_init();
+	MarkGUCPrefixReserved("morphreg");
 }

@@ -1,0 +1,1 @@
+"""An agent runtime whose processes coordinate through morphreg."""

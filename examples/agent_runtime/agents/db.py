@@ -1,0 +1,68 @@
+"""The tables, and the connection to them. `python -m agents.db` sets them up."""
+
+from typing import Any
+
+from sqlalchemy import Row, create_engine, func, select, text
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
+
+MODEL_POOL = "model-api"
+MODEL_CALLS = 2
+
+# libpq takes the rest from the PG* environment variables. A prepared statement
+# would not follow its client from one of PgBouncer's connections to the next, and
+# parameters are hidden to keep tickets out of the logs.
+engine = create_engine(
+    "postgresql+psycopg://", connect_args={"prepare_threshold": None}, hide_parameters=True
+)
+transaction = sessionmaker(engine, expire_on_commit=False).begin
+
+
+class Base(DeclarativeBase):
+    """The runtime's tables."""
+
+
+class Record(Base):
+    """Something that users talk about."""
+
+    __tablename__ = "records"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+
+
+class Turn(Base):
+    """A message and its reply."""
+
+    __tablename__ = "turns"
+
+    conversation: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    message: Mapped[str]
+    reply: Mapped[str]
+
+
+def call(session: Session, function: str, **params: object) -> Row[Any]:
+    """Call a morphreg function that returns one row, with named, bound arguments."""
+    arguments = ", ".join(f"{name} => :{name}" for name in params)
+    statement = text(f"SELECT * FROM morphreg.{function}({arguments})")
+    return session.execute(statement, params).one()
+
+
+def call_and_commit(function: str, **params: object) -> Row[Any]:
+    """Make the call in a transaction of its own."""
+    with transaction() as session:
+        return call(session, function, **params)
+
+
+def set_up() -> None:
+    """Create the tables, a few records and the pool."""
+    Base.metadata.create_all(engine)
+    names = ["Acme Corp", "Acme Labs", "Globex", "Initech"]
+    with transaction() as session:
+        session.execute(insert(Record).on_conflict_do_nothing(), [{"name": name} for name in names])
+        session.execute(select(func.morphreg.pool_define(MODEL_POOL, MODEL_CALLS)))
+
+
+if __name__ == "__main__":
+    set_up()

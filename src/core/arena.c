@@ -23,11 +23,11 @@
 #define SHORT_CHAIN_BLOCKS 8
 
 /* A free block, or a piece of a blob. */
-typedef struct Block
+typedef struct ArenaBlock
 {
 	BlockRef next;
 	char data[FLEXIBLE_ARRAY_MEMBER];
-} Block;
+} ArenaBlock;
 
 typedef union FreeList
 {
@@ -88,7 +88,7 @@ arena_used(Arena *arena)
 static uint32
 block_payload(const Arena *arena)
 {
-	return arena->block_size - offsetof(Block, data);
+	return arena->block_size - offsetof(ArenaBlock, data);
 }
 
 /* Would a value fit if all else were evicted?  If not, evicting is pointless. */
@@ -98,10 +98,10 @@ arena_could_hold(Arena *arena, size_t len)
 	return len / block_payload(arena) + SHORT_CHAIN_BLOCKS < arena->nblocks;
 }
 
-static Block *
+static ArenaBlock *
 pop_free(Arena *arena, FreeList *list)
 {
-	Block *block = NULL;
+	ArenaBlock *block = NULL;
 
 	if (pg_atomic_read_u32(&list->count) == 0)
 		return NULL;
@@ -116,15 +116,15 @@ pop_free(Arena *arena, FreeList *list)
 	return block;
 }
 
-static Block *
+static ArenaBlock *
 take_untouched(Arena *arena)
 {
 	uint32 n = pg_atomic_read_u32(&arena->ntouched);
 
 	while (n < arena->nblocks)
 		if (pg_atomic_compare_exchange_u32(&arena->ntouched, &n, n + 1))
-			return (Block *) ((char *) arena + FIRST_BLOCK_OFFSET +
-							  (size_t) n * arena->block_size);
+			return (ArenaBlock *) ((char *) arena + FIRST_BLOCK_OFFSET +
+								   (size_t) n * arena->block_size);
 	return NULL;
 }
 
@@ -134,11 +134,11 @@ my_list(void)
 	return (uint32) compat_my_backend() % NUM_FREE_LISTS;
 }
 
-static Block *
+static ArenaBlock *
 take_block(Arena *arena)
 {
 	uint32 mine = my_list();
-	Block *block = pop_free(arena, &arena->lists[mine]);
+	ArenaBlock *block = pop_free(arena, &arena->lists[mine]);
 
 	if (block == NULL)
 		block = take_untouched(arena);
@@ -151,7 +151,7 @@ take_block(Arena *arena)
 void *
 block_alloc(Arena *arena)
 {
-	Block *block = take_block(arena);
+	ArenaBlock *block = take_block(arena);
 
 	if (block != NULL)
 		memset(block, 0, arena->block_size);
@@ -168,7 +168,7 @@ block_free(Arena *arena, void *block)
 	memset(block, 0x7F, arena->block_size);
 #endif
 	SpinLockAcquire(&list->mutex);
-	((Block *) block)->next = list->head;
+	((ArenaBlock *) block)->next = list->head;
 	list->head = block_ref(arena, block);
 	pg_atomic_write_u32(&list->count, pg_atomic_read_u32(&list->count) + 1);
 	SpinLockRelease(&list->mutex);
@@ -190,7 +190,7 @@ blob_store(Arena *arena, Blob *blob, Bytes value)
 
 	for (uint32 done = 0; done < value.len; done += payload)
 	{
-		Block *block = take_block(arena);
+		ArenaBlock *block = take_block(arena);
 
 		if (block == NULL)
 		{
@@ -211,7 +211,7 @@ blob_free(Arena *arena, Blob *blob)
 {
 	for (BlockRef ref = blob->first; ref != 0;)
 	{
-		Block *block = block_at(arena, ref);
+		ArenaBlock *block = block_at(arena, ref);
 
 		ref = block->next;
 		block_free(arena, block);
@@ -229,7 +229,7 @@ blob_equals(Arena *arena, Blob blob, Bytes value)
 		return false;
 	for (uint32 done = 0; done < value.len; done += payload)
 	{
-		Block *block = block_at(arena, ref);
+		ArenaBlock *block = block_at(arena, ref);
 
 		if (memcmp(block->data, value.data + done, Min(payload, value.len - done)) != 0)
 			return false;
@@ -246,7 +246,7 @@ blob_read(Arena *arena, Blob blob, char *buffer)
 
 	for (BlockRef ref = blob.first; ref != 0; done += payload)
 	{
-		Block *block = block_at(arena, ref);
+		ArenaBlock *block = block_at(arena, ref);
 
 		memcpy(buffer + done, block->data, Min(payload, blob.size - 1 - done));
 		ref = block->next;

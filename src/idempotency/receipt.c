@@ -38,9 +38,9 @@ static const Oid column_types[NUM_COLUMNS] = {
 	TEXTOID, TEXTOID,		 BYTEAOID,		 BYTEAOID,	  TEXTOID, TEXTOID,
 	TEXTOID, JSONBOID,		 JSONBOID,		 TEXTOID};
 
-static TableSpec receipts = {{"idem_receipts"}, NUM_COLUMNS, column_types};
-static RelationName by_key = {"idem_receipts_pkey"};
-static RelationName by_expiry = {"idem_receipts_expires_at_idx"};
+static TableSpec receipts = {{.name = "idem_receipts"}, NUM_COLUMNS, column_types};
+static RelationName by_key = {.name = "idem_receipts_pkey"};
+static RelationName by_expiry = {.name = "idem_receipts_expires_at_idx"};
 
 static const char *const cause_names[NUM_CAUSES] = {
 	[CAUSE_OBSERVED] = "observed",

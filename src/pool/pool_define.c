@@ -38,8 +38,8 @@ typedef struct Redefinition
 } Redefinition;
 
 static const Oid column_types[NUM_COLUMNS] = {TEXTOID, INT8OID, INT8OID};
-static TableSpec pools = {{"pools"}, NUM_COLUMNS, column_types};
-static RelationName by_identity = {"pools_pkey"};
+static TableSpec pools = {{.name = "pools"}, NUM_COLUMNS, column_types};
+static RelationName by_identity = {.name = "pools_pkey"};
 
 static bool
 find_row(Table *table, Bytes identity)

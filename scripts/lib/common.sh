@@ -33,6 +33,10 @@ pg_major() {
 	"$PG_CONFIG" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'
 }
 
+is_debian_server() {
+	[[ $("$PG_CONFIG" --bindir) == /usr/lib/postgresql/* ]]
+}
+
 extension_version() {
 	sed -n "s/^default_version = '\(.*\)'/\1/p" "$ROOT/morphreg.control"
 }

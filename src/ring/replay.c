@@ -53,7 +53,7 @@ trim(Replay *replay)
 
 /* What ring_apply() would do. */
 void
-replay_touch(Replay *replay, const Reference *touch, int flags, void *source)
+replay_touch(Replay *replay, const Reference *touch, int flags, int64 order)
 {
 	ReplaySlot *slot = slot_for(replay, touch->id);
 
@@ -67,7 +67,7 @@ replay_touch(Replay *replay, const Reference *touch, int flags, void *source)
 	}
 	dlist_push_tail(&replay->slots, &slot->link);
 	slot->reference.touched_at = touch->touched_at;
-	slot->last_touch = source;
+	slot->order = order;
 	if (touch->name.data != NULL || (flags & TOUCH_SETS_NAME))
 	{
 		slot->reference.name = touch->name;

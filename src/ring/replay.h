@@ -13,7 +13,7 @@ typedef struct ReplaySlot
 	struct ReplaySlot *next; /* in its bucket */
 	Reference reference;
 	bool name_is_final; /* whatever name the id had before the replay */
-	void *last_touch;
+	int64 order;		/* of its last touch */
 } ReplaySlot;
 
 typedef struct Replay
@@ -28,7 +28,7 @@ typedef struct Replay
 /* One allocation, which borrows the touches' text: pfree it when done. */
 extern Replay *replay_create(int max_touches);
 extern void replay_touch(Replay *replay, const Reference *touch, int flags,
-						 void *source);
+						 int64 order);
 extern References replay_result(Replay *replay);
 
 #endif

@@ -2,10 +2,10 @@
  * ring_pending.c
  *	  Touches that wait for their commit, and rings as their transaction sees them.
  *
- * Each subtransaction that admits has a batch: its touches in call order, and the
- * same touches by ring.  A batch stays bounded by dropping what its own later touches
- * would push out of shared memory anyway: ids beyond a ring's capacity, and rings
- * beyond the count limit or the memory budget.
+ * Each subtransaction that admits has a batch, with a log of touches for each ring.  A
+ * batch stays bounded by dropping what its own later touches would push out of shared
+ * memory anyway: ids beyond a ring's capacity, and rings beyond the count limit or the
+ * memory budget.
  */
 #include "postgres.h"
 
@@ -14,10 +14,10 @@
 #include "utils/timestamp.h"
 
 #include "core/txn.h"
-#include "ring/replay.h"
+#include "ring/touch_log.h"
 
 /* Compacting no sooner than this costs O(1) a touch. */
-#define COMPACTION_THRESHOLD (ring_capacity * 3 / 2 + 16)
+#define COMPACTION_THRESHOLD (2 * ring_capacity + 16)
 
 /* A batch takes up to twice the room that its touches will in shared memory. */
 #define MAX_BATCH_BYTES ((size_t) ring_store.budget_kb * 1024 * 2)
@@ -26,22 +26,12 @@ typedef struct PendingRing
 {
 	HashedName name;
 	dlist_node link;
-	dlist_head touches;
-	int ntouches;
-} PendingRing;
+	TouchLog log;
 
-typedef struct Touch
-{
-	dlist_node batch_link;
-	dlist_node ring_link;
-	PendingRing *ring;
-	TimestampTz called_at;
-	uint16 id_len;
-	int16 name_len; /* -1 for NULL */
-	uint8 flags;
-	bool keep;						  /* while compacting */
-	char text[FLEXIBLE_ARRAY_MEMBER]; /* the id, then the name */
-} Touch;
+	/* While committing. */
+	MinHeapNode turn;
+	Touch *next_touch;
+} PendingRing;
 
 typedef struct Batch
 {
@@ -49,68 +39,13 @@ typedef struct Batch
 	struct Batch *older;
 	NameMap *by_name;
 	dlist_head rings; /* least recently touched first */
-	dlist_head touches;
 	int nrings;
 	int64 ncalls;
 	size_t bytes;
 } Batch;
 
 static Batch *newest_batch = NULL;
-
-static Reference
-touch_reference(const Touch *touch)
-{
-	Reference reference = {bytes_of(touch->text, touch->id_len), NO_BYTES,
-						   touch->called_at};
-
-	if (touch->name_len >= 0)
-		reference.name = bytes_of(touch->text + touch->id_len, touch->name_len);
-	return reference;
-}
-
-static size_t
-touch_size(const Reference *reference)
-{
-	return offsetof(Touch, text) + reference->id.len + reference->name.len;
-}
-
-/* The caller links it into both lists. */
-static Touch *
-make_touch(Batch *batch, PendingRing *ring, const Reference *reference, int flags)
-{
-	Touch *touch = MemoryContextAlloc(TopTransactionContext, touch_size(reference));
-
-	touch->ring = ring;
-	touch->called_at = reference->touched_at;
-	touch->flags = flags;
-	touch->keep = false;
-	touch->id_len = reference->id.len;
-	touch->name_len = (int16) (reference->name.data ? (int) reference->name.len : -1);
-	memcpy(touch->text, reference->id.data, reference->id.len);
-	if (reference->name.data)
-		memcpy(touch->text + touch->id_len, reference->name.data, reference->name.len);
-	ring->ntouches++;
-	batch->bytes += touch_size(reference);
-	return touch;
-}
-
-static void
-drop_touch(Batch *batch, Touch *touch)
-{
-	Reference reference = touch_reference(touch);
-
-	dlist_delete(&touch->batch_link);
-	dlist_delete(&touch->ring_link);
-	touch->ring->ntouches--;
-	batch->bytes -= touch_size(&reference);
-	pfree(touch);
-}
-
-static Touch *
-oldest_touch(PendingRing *ring)
-{
-	return dlist_head_element(Touch, ring_link, &ring->touches);
-}
+static int64 calls_so_far = 0;
 
 static PendingRing *
 oldest_ring(Batch *batch)
@@ -121,79 +56,23 @@ oldest_ring(Batch *batch)
 static void
 drop_ring(Batch *batch, PendingRing *ring)
 {
-	while (ring->ntouches > 0)
-		drop_touch(batch, oldest_touch(ring));
 	dlist_delete(&ring->link);
 	name_map_remove(&batch->by_name, &ring->name);
 	batch->nrings--;
-	batch->bytes -= sizeof(PendingRing) + ring->name.bytes.len;
+	batch->bytes -= sizeof(PendingRing) + ring->name.bytes.len + ring->log.used;
+	touch_log_free(&ring->log);
 	pfree(ring);
 }
 
-static void
-replay_ring(Replay *replay, PendingRing *ring)
-{
-	dlist_iter iter;
-
-	dlist_foreach (iter, &ring->touches)
-	{
-		Touch *touch = dlist_container(Touch, ring_link, iter.cur);
-		Reference reference = touch_reference(touch);
-
-		replay_touch(replay, &reference, touch->flags, touch);
-	}
-}
-
-/* Leaves one touch for each id that the ring will keep. */
-static void
-compact(Batch *batch, PendingRing *ring)
-{
-	Replay *replay = replay_create(ring->ntouches);
-	dlist_mutable_iter iter;
-
-	replay_ring(replay, ring);
-	dlist_foreach_modify (iter, &replay->slots)
-	{
-		ReplaySlot *slot = dlist_container(ReplaySlot, link, iter.cur);
-		Touch *touch = slot->last_touch;
-
-		if (touch->name_len < 0 && slot->reference.name.data != NULL)
-		{
-			Touch *named = make_touch(batch, ring, &slot->reference, 0);
-
-			dlist_insert_after(&touch->batch_link, &named->batch_link);
-			dlist_insert_after(&touch->ring_link, &named->ring_link);
-			touch = named;
-		}
-		touch->keep = true;
-
-		/* In their new order, one could push out a later one, and lose its name. */
-		touch->flags = (slot->name_is_final ? TOUCH_SETS_NAME : 0) |
-					   (dlist_has_next(&replay->slots, iter.cur) ? TOUCH_NO_TRIM : 0);
-	}
-	pfree(replay);
-
-	dlist_foreach_modify (iter, &ring->touches)
-	{
-		Touch *touch = dlist_container(Touch, ring_link, iter.cur);
-
-		if (touch->keep)
-			touch->keep = false;
-		else
-			drop_touch(batch, touch);
-	}
-}
-
-static void
-add_touch(Batch *batch, const HashedName *name, const Reference *reference, int flags)
+/* Makes it the most recently touched. */
+static PendingRing *
+pending_ring(Batch *batch, const HashedName *name)
 {
 	PendingRing *ring = name_map_find(batch->by_name, name);
-	Touch *touch;
 
 	if (ring == NULL)
 	{
 		ring = named_alloc(TopTransactionContext, sizeof(PendingRing), name);
-		dlist_init(&ring->touches);
 		name_map_add(&batch->by_name, TopTransactionContext, &ring->name);
 		batch->nrings++;
 		batch->bytes += sizeof(PendingRing) + name->bytes.len;
@@ -201,20 +80,29 @@ add_touch(Batch *batch, const HashedName *name, const Reference *reference, int 
 	else
 		dlist_delete(&ring->link);
 	dlist_push_tail(&batch->rings, &ring->link);
+	return ring;
+}
 
-	touch = make_touch(batch, ring, reference, flags);
-	dlist_push_tail(&batch->touches, &touch->batch_link);
-	dlist_push_tail(&ring->touches, &touch->ring_link);
+static void
+add_touch(Batch *batch, const HashedName *name, const Reference *reference, int flags,
+		  int64 order)
+{
+	PendingRing *ring = pending_ring(batch, name);
+	size_t before = ring->log.used;
 
-	if (ring->ntouches > COMPACTION_THRESHOLD)
-		compact(batch, ring);
-	while (batch->nrings > ring_max_actors || batch->bytes > MAX_BATCH_BYTES)
-	{
-		if (batch->nrings > 1)
-			drop_ring(batch, oldest_ring(batch));
-		else
-			drop_touch(batch, oldest_touch(ring));
-	}
+	if (ring->log.ntouches >= COMPACTION_THRESHOLD)
+		touch_log_compact(&ring->log);
+	if (ring->log.used > MAX_BATCH_BYTES)
+		touch_log_drop_older_half(&ring->log);
+	batch->bytes += ring->log.used - before;
+
+	before = ring->log.used;
+	touch_log_append(&ring->log, reference, flags, order);
+	batch->bytes += ring->log.used - before;
+
+	while (batch->nrings > 1 &&
+		   (batch->nrings > ring_max_actors || batch->bytes > MAX_BATCH_BYTES))
+		drop_ring(batch, oldest_ring(batch));
 }
 
 static void
@@ -225,17 +113,35 @@ empty_batch(Batch *batch)
 }
 
 static void
+await_turn(MinHeap *turns, PendingRing *ring, Touch *touch)
+{
+	ring->next_touch = touch;
+	if (touch != NULL)
+		minheap_add(turns, &ring->turn, touch->order);
+}
+
+/* Merges the logs back into call order, which decides what is evicted. */
+static void
 commit_batch(TxnAction *action)
 {
 	Batch *batch = (Batch *) action;
+	MinHeap turns = {NULL};
 	dlist_iter iter;
 
-	dlist_foreach (iter, &batch->touches)
+	dlist_foreach (iter, &batch->rings)
 	{
-		Touch *touch = dlist_container(Touch, batch_link, iter.cur);
-		Reference reference = touch_reference(touch);
+		PendingRing *ring = dlist_container(PendingRing, link, iter.cur);
 
-		ring_apply(&touch->ring->name, &reference, touch->flags);
+		await_turn(&turns, ring, touch_log_next(&ring->log, NULL));
+	}
+	while (turns.least != NULL)
+	{
+		PendingRing *ring = record_of(PendingRing, turn, turns.least);
+		Reference reference = touch_reference(ring->next_touch);
+
+		ring_apply(&ring->name, &reference, ring->next_touch->flags);
+		minheap_remove(&turns, &ring->turn);
+		await_turn(&turns, ring, touch_log_next(&ring->log, ring->next_touch));
 	}
 	store_count(&ring_store, METRIC_ADMITTED, batch->ncalls);
 	newest_batch = NULL;
@@ -255,6 +161,17 @@ discard_batch(TxnAction *action, SubTransactionId aborted)
 static const TxnActionType batch_action = {
 	.commit = commit_batch, .rollback = discard_batch, .dispensable = true};
 
+static void
+merge_ring(Batch *batch, PendingRing *ring)
+{
+	for (Touch *touch = NULL; (touch = touch_log_next(&ring->log, touch)) != NULL;)
+	{
+		Reference reference = touch_reference(touch);
+
+		add_touch(batch, &ring->name, &reference, touch->flags, touch->order);
+	}
+}
+
 /* Done here because it allocates, which a subtransaction's commit must not. */
 static void
 merge_released_batches(void)
@@ -266,13 +183,8 @@ merge_released_batches(void)
 	{
 		dlist_iter iter;
 
-		dlist_foreach (iter, &batch->touches)
-		{
-			Touch *touch = dlist_container(Touch, batch_link, iter.cur);
-			Reference reference = touch_reference(touch);
-
-			add_touch(batch->older, &touch->ring->name, &reference, touch->flags);
-		}
+		dlist_foreach (iter, &batch->rings)
+			merge_ring(batch->older, dlist_container(PendingRing, link, iter.cur));
 		batch->older->ncalls += batch->ncalls;
 		txn_remove(&batch->action);
 		discard_batch(&batch->action, InvalidSubTransactionId);
@@ -289,7 +201,6 @@ current_batch(void)
 		Batch *batch = MemoryContextAllocZero(TopTransactionContext, sizeof(Batch));
 
 		dlist_init(&batch->rings);
-		dlist_init(&batch->touches);
 		batch->older = newest_batch;
 		newest_batch = batch;
 		txn_add(&batch->action, &batch_action);
@@ -303,7 +214,7 @@ ring_admit(const HashedName *ring, Bytes id, Bytes name)
 	Reference reference = {id, bytes_clip(name, MAX_NAME_BYTES), GetCurrentTimestamp()};
 	Batch *batch = current_batch();
 
-	add_touch(batch, ring, &reference, 0);
+	add_touch(batch, ring, &reference, 0, ++calls_so_far);
 	batch->ncalls++;
 }
 
@@ -324,7 +235,7 @@ ring_snapshot(const HashedName *name)
 		if (ring != NULL)
 		{
 			pending = lcons(ring, pending);
-			ntouches += ring->ntouches;
+			ntouches += ring->log.ntouches;
 		}
 	}
 	if (pending == NIL)
@@ -332,9 +243,9 @@ ring_snapshot(const HashedName *name)
 
 	replay = replay_create(ntouches);
 	for (int i = committed.count - 1; i >= 0; i--)
-		replay_touch(replay, &committed.items[i], 0, NULL);
+		replay_touch(replay, &committed.items[i], 0, 0);
 	foreach (cell, pending)
-		replay_ring(replay, lfirst(cell));
+		touch_log_replay(&((PendingRing *) lfirst(cell))->log, replay);
 	return replay_result(replay);
 }
 
@@ -345,18 +256,12 @@ drop_pending(const HashedName *name, Bytes id)
 	for (Batch *batch = newest_batch; batch != NULL; batch = batch->older)
 	{
 		PendingRing *ring = name_map_find(batch->by_name, name);
-		dlist_mutable_iter iter;
 
 		if (ring == NULL)
 			continue;
-		dlist_foreach_modify (iter, &ring->touches)
-		{
-			Touch *touch = dlist_container(Touch, ring_link, iter.cur);
-
-			if (id.data == NULL || bytes_equal(touch_reference(touch).id, id))
-				drop_touch(batch, touch);
-		}
-		if (ring->ntouches == 0)
+		if (id.data != NULL)
+			batch->bytes -= touch_log_drop_id(&ring->log, id);
+		if (id.data == NULL || ring->log.ntouches == 0)
 			drop_ring(batch, ring);
 	}
 }

@@ -9,13 +9,15 @@
 
 #include "core/handle.h"
 
+#define BUCKETS_PER_LINE (PG_CACHE_LINE_SIZE / sizeof(BlockRef))
+
 /* Returns the bucket, and takes the spinlock that guards it. */
 static BlockRef *
 lock_bucket(SharedStore *shared, uint64 id, slock_t **mutex)
 {
-	uint32 bucket = (uint32) (id ^ (id >> 32)) % shared->nhandle_buckets;
+	uint32 bucket = id % shared->nhandle_buckets;
 
-	*mutex = &shared->stripes[bucket % NUM_STRIPES].handle_mutex;
+	*mutex = &shared->stripes[bucket / BUCKETS_PER_LINE % NUM_STRIPES].handle_mutex;
 	SpinLockAcquire(*mutex);
 	return &shared->handle_buckets[bucket];
 }

@@ -118,7 +118,7 @@ typedef struct Store
 	const char *wait_event_name;
 	const char *metric_names[NUM_METRICS];
 	char ticket_tag;  /* the first character of its tickets */
-	int ticket_bytes; /* how many bytes they encode: a multiple of three */
+	int ticket_bytes; /* how many bytes they encode: at most 31 */
 	const double *max_age_ms;
 	size_t extra_size;
 	void (*init_extra)(void *extra);

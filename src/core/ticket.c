@@ -16,13 +16,16 @@
 #include "core/token.h"
 #include "core/wait.h"
 
-/* Unique while the server runs, with no shared counter, and evenly spread. */
+/* A backend's number takes 18 bits. */
+#define SERIALS_PER_BACKEND (UINT64CONST(1) << 46)
+
+/* Backends count apart, and in sequence, so that each stays in its own cache lines. */
 static uint64
 new_ticket_id(void)
 {
-	uint64 serial = ++my_backend_slot()->ntickets * MaxBackends + compat_my_backend();
+	uint64 serial = ++my_backend_slot()->ntickets % SERIALS_PER_BACKEND;
 
-	return serial * UINT64CONST(0x9E3779B97F4A7C15);
+	return compat_my_backend() * SERIALS_PER_BACKEND + serial;
 }
 
 /* Reads the arguments "lease" and, right after it, "xact". */

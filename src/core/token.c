@@ -1,14 +1,12 @@
 /*
  * token.c
- *	  The text of a ticket: a tag that names the store, then bytes in base64url.
+ *	  The text of a ticket: a tag that names the store, then bytes in hex.
  */
 #include "postgres.h"
 
-#include "common/base64.h"
+#include "utils/builtins.h"
 
 #include "core/token.h"
-
-#define MAX_TOKEN_CHARS 64
 
 /* The strong generator has a high cost per call, so it is asked in bulk. */
 void
@@ -27,37 +25,20 @@ token_random(void *secret, size_t len)
 	memcpy(secret, stock + left, len);
 }
 
-/* Swaps between the two base64 alphabets, either way. */
-static void
-swap_alphabet(char *text, size_t len)
-{
-	for (char *c = text; c < text + len; c++)
-	{
-		if (*c == '+' || *c == '-')
-			*c ^= '+' ^ '-';
-		else if (*c == '/' || *c == '_')
-			*c ^= '/' ^ '_';
-	}
-}
-
 char *
 token_encode(const Store *store, const void *bytes)
 {
-	char *text = palloc(MAX_TOKEN_CHARS + 1);
-	int nchars =
-		pg_b64_encode(bytes, store->ticket_bytes, text + 1, MAX_TOKEN_CHARS - 1);
+	char *text = palloc(2 * store->ticket_bytes + 2);
 
-	Assert(store->ticket_bytes % 3 == 0 && nchars > 0);
 	text[0] = store->ticket_tag;
-	swap_alphabet(text + 1, nchars);
-	text[nchars + 1] = '\0';
+	text[1 + hex_encode(bytes, store->ticket_bytes, text + 1)] = '\0';
 	return text;
 }
 
 bool
 token_is_for(const Store *store, Bytes text)
 {
-	return text.len == (uint32) store->ticket_bytes / 3 * 4 + 1 &&
+	return text.len == (uint32) 2 * store->ticket_bytes + 1 &&
 		   text.data[0] == store->ticket_tag;
 }
 
@@ -65,15 +46,18 @@ token_is_for(const Store *store, Bytes text)
 bool
 token_decode(const Store *store, Bytes text, void *bytes)
 {
-	char chars[MAX_TOKEN_CHARS];
-	int nchars = (int) text.len - 1;
+	bool valid = true;
 
 	if (!token_is_for(store, text))
 		return false;
-	memcpy(chars, text.data + 1, nchars);
-	swap_alphabet(chars, nchars);
-	return pg_b64_decode(chars, nchars, bytes, store->ticket_bytes) ==
-		   store->ticket_bytes;
+
+	/* hex_decode() would raise an error.  Branches on random digits are slow. */
+	for (uint32 i = 1; i < text.len; i++)
+		valid &=
+			((uint8) (text.data[i] - '0') < 10) | ((uint8) (text.data[i] - 'a') < 6);
+	if (valid)
+		hex_decode(text.data + 1, text.len - 1, bytes);
+	return valid;
 }
 
 /* Takes the same time wherever they differ. */

@@ -1,6 +1,6 @@
 /*
  * token.h
- *	  The text of a ticket: a tag that names the store, then bytes in base64url.
+ *	  The text of a ticket: a tag that names the store, then bytes in hex.
  */
 #ifndef MORPHREG_TOKEN_H
 #define MORPHREG_TOKEN_H

@@ -171,7 +171,7 @@ directory_acquire(const InstanceRequest *request, InstanceInfo *info)
 
 	/* Private instances of a type share a name, which must not gather them up. */
 	if (request->key.data == NULL)
-		name.hash = request->ticket.key.id;
+		name.hash ^= request->ticket.key.id << 32;
 	part = partition_for(&directory_store, &name);
 
 	/* Leases that have lapsed in other partitions may be all that is in the way. */

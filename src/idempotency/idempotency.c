@@ -26,7 +26,7 @@
 typedef struct KeyTicket
 {
 	KeyDigest digest;
-	uint8 secret[20];
+	uint8 secret[15];
 } KeyTicket;
 
 int idem_max_keys;

@@ -26,8 +26,8 @@ typedef struct Draft
 	struct Draft *below;
 	KeyVersion version;
 	Duration period; /* see Revision */
-	bool began;		 /* an attempt began in it */
-	bool announced;	 /* and was made public at once */
+	bool began;		 /* its first change began an attempt */
+	bool announced;	 /* which was made public at once */
 } Draft;
 
 typedef struct ClaimedKey
@@ -266,7 +266,8 @@ key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 		return false;
 	}
 
-	draft->began |= revision->labels.data != NULL;
+	if (draft != top)
+		draft->began = revision->labels.data != NULL;
 	if (top == NULL)
 		claim_key(ref, claimed, claim, draft, &next);
 	if (draft == top)

@@ -1,0 +1,46 @@
+# The default budgets hold the default numbers of entries, all at once, with names of
+# 40 bytes and values of 100.
+use strict;
+use warnings;
+
+use Morphreg::Test qw(start_node);
+use Test::More;
+
+plan skip_all => 'too many rows for the sanitizer\'s allocator' if $ENV{SERVER_PRELOAD};
+
+my $node = start_node('main');
+
+# A JSON value of 100 bytes, as text.
+$node->run(<<'SQL');
+CREATE FUNCTION name(n bigint) RETURNS text RETURN lpad(n::text, 40, 'n');
+CREATE FUNCTION value(n bigint) RETURNS jsonb RETURN ('{"worker": "' || lpad(n::text, 86, 'v') || '"}')::jsonb;
+SQL
+
+cmp_ok($node->value(q{SELECT sum(value) FROM stats WHERE metric = 'memory_limit'}),
+	'<=', 192 * 1024 * 1024, 'the budgets total at most 192 MB');
+
+$node->run(<<'SQL');
+SELECT count(instance_settle(ticket, true))
+FROM generate_series(1, 100000) AS n, instance_acquire(name(n % 100), name(n), value(n), name(n), lease => '1h');
+SQL
+$node->run(<<'SQL');
+SELECT count(ring_admit(name(0), name(n / 64), name(n), lpad(n::text, 100, 'v')))
+FROM generate_series(0, 4096 * 64 - 1) AS n;
+SQL
+$node->run(<<'SQL');
+SELECT count(idem_complete(ticket, value(n)))
+FROM generate_series(1, 100000) AS n, idem_begin(name(n), name(n), name(0), name(1), durable => false);
+SQL
+
+is($node->metric('directory', 'entries'), $node->value('SHOW morphreg.max_instances'), 'every instance fits');
+is( $node->metric('ring', 'entries'),
+	$node->value('SHOW morphreg.ring_max_actors') * $node->value('SHOW morphreg.ring_capacity'),
+	'every ring fits, full');
+is($node->metric('idempotency', 'entries'), $node->value('SHOW morphreg.idem_max_keys'), 'every key fits');
+is($node->value(q{SELECT count(*) FROM idem_keys WHERE state = 'done'}), 100_000, 'with its reply');
+note explain $node->rows(q{SELECT primitive, metric, value FROM stats WHERE metric LIKE 'memory%'});
+
+$node->run('SELECT reset()');
+is($node->value(q{SELECT sum(value) FROM stats WHERE metric = 'memory_used'}), 0, 'and all of it is freed');
+
+done_testing();

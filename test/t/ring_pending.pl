@@ -1,0 +1,111 @@
+# A transaction keeps only so many pending touches, yet must commit as if it had kept all.
+use strict;
+use warnings;
+
+use Morphreg::Test qw(start_node);
+use PostgreSQL::Test::Utils qw(slurp_file);
+use Test::More;
+
+my $node = start_node('main', 'morphreg.ring_capacity' => 4, 'morphreg.ring_max_actors' => 8);
+
+$node->run(slurp_file('test/lib/ring.sql') . <<'SQL');
+CREATE PROCEDURE admit_in_blocks(calls int, fail boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    FOR n IN 1..calls LOOP
+        BEGIN
+            PERFORM ring_admit('app', 'ann', n, repeat('n', 100));
+            IF fail THEN RAISE 'undo'; END IF;
+        EXCEPTION WHEN raise_exception THEN
+        END;
+    END LOOP;
+END $$;
+SQL
+
+# @ is the number of touches.
+my $rows = q{FROM (SELECT generate_series(1, @) AS n, repeat('n', 100) AS name) AS s};
+my %loads = (
+	'many ids' => "SELECT count(ring_admit('app', 'ann', n, name)) $rows",
+	'one id' => "SELECT count(ring_admit('app', 'ann', 1, name || n)) $rows",
+	'many actors' => "SELECT count(ring_admit('app', n::text, 1, name)) $rows",
+	'exception blocks' => 'CALL admit_in_blocks(@, false)',
+	'failing exception blocks' => 'CALL admit_in_blocks(@, true)');
+
+for my $load (sort keys %loads)
+{
+	my $session = $node->session->run('BEGIN');
+	my @bytes = map {
+		$session->run($loads{$load} =~ s/@/$_/r)->value('SELECT sum(total_bytes) FROM pg_backend_memory_contexts')
+	} 1000, 1000, 20_000;
+
+	cmp_ok($bytes[2] - $bytes[1], '<', 20_000 * 10, "$load: memory does not grow with the touches");
+	$session->run('ROLLBACK');
+}
+
+# Random rounds of touches, in blocks that succeed or fail. Each round starts from
+# what the last one left. With few ids, old names must survive; with many, be lost.
+$node->run(<<'SQL');
+SELECT setseed(0.5);
+CREATE TABLE touches AS
+SELECT round, n, n / (1 + round % 5 * 15) AS block, floor(random() * 3)::text AS actor,
+       floor(random() * (2 + round % 7))::int AS id,
+       CASE WHEN random() < round % 4 * 0.1 THEN round || '.' || n END AS name
+FROM generate_series(1, 140) AS round, generate_series(1, round * 37 % 300) AS n;
+CREATE INDEX ON touches (round, block);
+CREATE FUNCTION fails(round int, block int) RETURNS boolean RETURN (round + block) % 6 = 0;
+CREATE FUNCTION all_rings() RETURNS text RETURN concat_ws(' | ', ring('0'), ring('1'), ring('2'));
+
+CREATE PROCEDURE one_by_one(this int) LANGUAGE plpgsql AS $$
+DECLARE
+    t touches;
+BEGIN
+    FOR t IN SELECT * FROM touches WHERE round = this AND NOT fails(round, block) ORDER BY n LOOP
+        PERFORM ring_admit('app', t.actor, t.id, t.name);
+        COMMIT;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION together(this int) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    FOR part IN 0..(SELECT max(block) FROM touches WHERE round = this) LOOP
+        BEGIN
+            PERFORM ring_admit('app', actor, id, name)
+            FROM (SELECT * FROM touches WHERE round = this AND block = part ORDER BY n) AS t;
+            IF fails(this, part) THEN RAISE 'undo'; END IF;
+        EXCEPTION WHEN raise_exception THEN
+        END;
+    END LOOP;
+    RETURN all_rings();
+END $$;
+SQL
+
+my (@expected, @pending, @committed);
+for my $round (1 .. 140)
+{
+	push @expected, $node->run("CALL one_by_one($round)")->value('SELECT all_rings()');
+}
+$node->run('SELECT reset()');
+for my $round (1 .. 140)
+{
+	push @pending, $node->value("SELECT together($round)");
+	push @committed, $node->value('SELECT all_rings()');
+}
+is_deeply(\@pending, \@expected, 'a transaction reads its touches as if each had committed');
+is_deeply(\@committed, \@expected, 'and commits them so');
+
+$node->run('SELECT reset()');
+$node->run(q{SELECT ring_admit('app', n::text, 1) FROM generate_series(1, 100) AS n});
+$node->run(q{SELECT ring_admit('app', actor, 1) FROM unnest('{a,b,c}'::text[]) AS actor});
+is_deeply(
+	$node->column('SELECT actor FROM rings ORDER BY actor'),
+	[ sort 96 .. 100, qw(a b c) ],
+	'of too many rings in one transaction, the last touched stay, and go in that order');
+
+$node->run(q{SELECT ring_admit('app', 'ann', 1, 'old')});
+$node->run(<<'SQL');
+SELECT ring_admit('app', 'ann', 1, 'new');
+SELECT ring_admit('app', n::text, 1) FROM generate_series(1, 8) AS n;
+SELECT ring_admit('app', 'ann', 2);
+SQL
+is($node->value(q{SELECT ring('ann')}), '2', 'a ring that was pushed out in mid-transaction starts afresh');
+
+done_testing();

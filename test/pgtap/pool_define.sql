@@ -72,11 +72,12 @@ SELECT is(counts('d'), 'admits 1', 'and starts empty');
 
 -- Transactions
 BEGIN;
-SELECT pool_define('t', 1), take_each('t', 'a', 'b') AS opened \gset
+SELECT pool_define('t', 1), take_each('t', 'a', 'b') AS opened, admit('t', 'n', 'r') \gset
 ROLLBACK;
 SELECT is(:'opened'::text, 'slot 1 cold, exhausted', 'a transaction opens its own new pool');
 SELECT is(limits('t'), 'undefined', 'which a rollback removes');
 SELECT is_empty($$SELECT FROM pool_sessions WHERE identity = 't'$$, 'with its sessions');
+SELECT is(ARRAY[:'admit', held_nodes('r')], '{held,""}', 'and its holds');
 
 SELECT pool_define('t', 2), take_each('t', 'a', 'b'), give_back('a', 'b') \gset
 BEGIN;

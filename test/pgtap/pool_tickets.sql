@@ -86,9 +86,9 @@ SELECT take('p', 'c', branch => 'main', share => true), lapse('c') \gset
 SELECT is(array_agg(node), '{a}', 'the other tickets of a session end on their own')
 FROM pool_sessions;
 SELECT give_back('a') \gset
+SELECT is(take('p', 'a'), 'slot 1 warm', 'and the last one decides whether the slot is warm');
 
 -- Guards
-SELECT take('p', 'a') \gset
 BEGIN;
 SAVEPOINT s;
 SELECT guard(ticket_of('a')) \gset
@@ -136,7 +136,7 @@ SELECT ok(bool_and(identity = 'v' AND pid = pg_backend_pid() AND fence = fence_o
 SELECT is_empty('SELECT FROM pool_sessions AS s, holders WHERE strpos(s::text, ticket) > 0',
                 'and never the ticket');
 SELECT is((now->metric)::int - (:'before'::jsonb->metric)::int, rise, 'stats counts ' || metric)
-FROM metrics, (VALUES ('tickets', 4), ('exhausted', 1)) AS v(metric, rise);
+FROM metrics, (VALUES ('entries', 3), ('tickets', 4), ('exhausted', 1)) AS v(metric, rise);
 COMMIT;
 SELECT lapse('b') \gset
 SELECT is((now->'lapsed')::int - (:'before'::jsonb->'lapsed')::int, 1, 'stats counts lapsed')

@@ -100,6 +100,23 @@ subtest 'nobody passes a slow waiter' => sub {
 	is($later->cancel->collect_sqlstate, '57014', 'and the later one did not');
 };
 
+subtest 'a slow waiter does not cause a refusal when there is room for both' => sub {
+	my ($slow, $next) = @sessions;
+
+	fresh_pool($node, 0);
+	freeze(queue_up($slow));
+	$next->start(
+		q{SELECT outcome, now() + '200 ms' AS deadline FROM pool_open('p', wait => '200 ms')});
+	wait_until('it queues', sub { $next->is_done || capacity($node, 'waiting') == 2 });
+	$node->run(q{SELECT pool_define('p', 2)});
+	my $resized = $node->value('SELECT clock_timestamp()');
+	my $answer = $next->collect_row;
+	my $too_late = $node->value('SELECT $1::timestamptz >= $2', $resized, $answer->{deadline});
+
+	ok($answer->{outcome} eq 'slot' || $too_late, 'the next one is served by its deadline');
+	is(thaw($slow)->collect_row->{outcome}, 'slot', 'and so is the slow one');
+};
+
 subtest 'who may pass' => sub {
 	my ($first, $sharer, $other_sharer) = @sessions;
 

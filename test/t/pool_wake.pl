@@ -137,7 +137,7 @@ subtest 'a committed drop' => sub {
 	is(capacity($node, 'waiting'), 2, 'waits for its commit');
 	$other->run('COMMIT');
 	is($_->collect_sqlstate, '42704', 'then fails every waiter') for $sleeper, $second;
-	is($scheduler->collect_sqlstate, '00000', 'and ends pool_wait');
+	is($scheduler->collect_value, 0, 'and ends pool_wait, with nothing held');
 	is($node->metric('pool', 'memory_used'), 0, 'leaving nothing');
 };
 

@@ -29,6 +29,8 @@ step s2_close { SELECT pool_close(ticket) FROM held; }
 step s2_lapse { SELECT renew(ticket, '1 ms'), pg_sleep(0.002) FROM held; }
 step s2_evict { SELECT pool_evict('p', fence) FROM held; }
 step s2_drop { SELECT pool_drop('p'); }
+step s2_define { SELECT pool_define('p', 1); }
+step s2_reset { SELECT reset('pool'); }
 step s2_admit { SELECT admission FROM pool_admit('p', 'n', 'run 2'); }
 step s2_dispatched { SELECT outcome FROM pool_open('p', 'n', 'run 1'); }
 
@@ -50,8 +52,9 @@ permutation s1_open s1_begin s1_guard s2_lapse s2_open s1_commit s2_open
 permutation s1_open s1_begin s1_guard s2_evict s2_open s1_rollback s2_open
 permutation s1_open s1_begin s1_guard s3_guard s2_close s1_commit s2_open s3_rollback s2_open
 
-# Nor can the pool be dropped and defined again around a guard.
-permutation s1_open s3_guard s2_close s2_drop s3_rollback s2_drop
+# Neither a reset nor dropping and defining the pool again gets around a guard.
+permutation s1_open s3_guard s2_reset s2_open s3_rollback s2_open
+permutation s1_open s3_guard s2_close s2_drop s2_define s2_open s3_rollback s2_open
 
 # Two schedulers never leave on one slot, and the worker may be any connection.
 permutation s1_begin s1_admit s2_admit s2_open s1_rollback s2_admit s2_dispatched

@@ -20,8 +20,8 @@ my $node = start_node('main');
 fresh_pool($node, 2, 1);
 $node->run(
 	'CREATE TABLE turns (client int, ending text, slot int, fence bigint,
-						 began timestamptz, ended timestamptz);
-	 CREATE TABLE satisfied (client int)');
+                         began timestamptz, ended timestamptz);
+     CREATE TABLE satisfied (client int)');
 
 # For each ending: the ticket's lifetime, whether it needs a transaction, and the act.
 my %endings = (
@@ -82,14 +82,14 @@ is(scalar(grep { waitpid($_, 0) && $? == 0 } @children), $clients, 'every client
 
 is( $node->value(
 		'SELECT max(holders) FROM (
-			SELECT sum(change) OVER (ORDER BY at, change) AS holders
-			FROM turns, LATERAL (VALUES (began, 1), (ended, -1)) AS event(at, change)) AS timeline'),
+            SELECT sum(change) OVER (ORDER BY at, change) AS holders
+            FROM turns, LATERAL (VALUES (began, 1), (ended, -1)) AS event(at, change)) AS timeline'),
 	3,
 	'three hold at once, and never more');
 is( $node->value(
 		'SELECT count(*) FROM (
-			SELECT began < lag(ended) OVER (PARTITION BY slot ORDER BY fence) AS early
-			FROM turns WHERE slot IS NOT NULL) AS handovers WHERE early'),
+            SELECT began < lag(ended) OVER (PARTITION BY slot ORDER BY fence) AS early
+            FROM turns WHERE slot IS NOT NULL) AS handovers WHERE early'),
 	0,
 	'each slot has one holder at a time, in the order of the fences');
 is_deeply($node->column('SELECT DISTINCT slot FROM turns ORDER BY 1'),

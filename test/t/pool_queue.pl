@@ -48,7 +48,7 @@ subtest 'arrival order' => sub {
 
 	is($node->value(
 			q{SELECT (identity, state, node, run, branch, since < clock_timestamp(), hold)::text
-			  FROM pool_holds WHERE position = 1}),
+              FROM pool_holds WHERE position = 1}),
 		'(p,waiting,"node 3",r,b,t,)',
 		'pool_holds describes a waiter');
 	is($node->metric('pool', 'waiting'), 6, 'stats counts them');
@@ -142,7 +142,7 @@ subtest 'a wait that runs out' => sub {
 	fresh_pool($node, 0);
 	my $refused = $node->row(
 		q{SELECT outcome, pool_describe(hold), clock_timestamp() - now() >= '50 ms' AS waited
-		  FROM pool_open('p', 'n', 'r', wait => '50 ms')});
+          FROM pool_open('p', 'n', 'r', wait => '50 ms')});
 
 	is_deeply(
 		$refused,
@@ -244,10 +244,10 @@ subtest 'an xact ticket passes on only once its commit is visible' => sub {
 	$node->run('CREATE TABLE counter AS SELECT 0 AS n');
 	$node->run_pgbench(
 		[   q{BEGIN;
-			  SELECT pool_open('p', wait => '1 h', xact => true);
-			  SELECT n FROM counter \gset
-			  UPDATE counter SET n = :n + 1;
-			  COMMIT;}
+              SELECT pool_open('p', wait => '1 h', xact => true);
+              SELECT n FROM counter \gset
+              UPDATE counter SET n = :n + 1;
+              COMMIT;}
 		],
 		'--client=4',
 		'--transactions=100');

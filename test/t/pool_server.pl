@@ -86,17 +86,17 @@ subtest 'settings' => sub {
 	$node->reconfigure('morphreg.pool_node_ttl' => '100ms');
 	is( $node->sqlstate(
 			q{DO $$ DECLARE asked timestamptz := clock_timestamp(); asking timestamptz; BEGIN
-				PERFORM pool_requeue('p', 'kept', 'r', resume => '1');
-				FOR n IN 1..15 LOOP
-					PERFORM pg_sleep(0.01);
-					asking := clock_timestamp();
-					IF (pool_admit('unknown', 'kept', 'r')).resume IS NULL THEN
-						ASSERT clock_timestamp() - asked >= '100 ms';
-						RETURN;
-					END IF;
-					asked := asking;
-				END LOOP;
-			  END $$}),
+                PERFORM pool_requeue('p', 'kept', 'r', resume => '1');
+                FOR n IN 1..15 LOOP
+                    PERFORM pg_sleep(0.01);
+                    asking := clock_timestamp();
+                    IF (pool_admit('unknown', 'kept', 'r')).resume IS NULL THEN
+                        ASSERT clock_timestamp() - asked >= '100 ms';
+                        RETURN;
+                    END IF;
+                    asked := asking;
+                END LOOP;
+              END $$}),
 		'00000',
 		'a node that is asked about outlives pool_node_ttl');
 	$node->reconfigure('morphreg.pool_node_ttl' => '1d');
@@ -141,12 +141,12 @@ subtest 'more pools than the budget holds' => sub {
 	$node->run(q{SELECT pool_admit('promised', 'placed', 'r'), pool_admit('paused', 'held', 'r')});
 	$node->run(
 		q{DO $$ BEGIN
-			FOR n IN 1..1000 LOOP PERFORM pool_define('i' || n, 1); COMMIT; END LOOP;
-		  END $$});
+            FOR n IN 1..1000 LOOP PERFORM pool_define('i' || n, 1); COMMIT; END LOOP;
+          END $$});
 
 	my $visit = q{SELECT count(*) FILTER (WHERE pool_close(ticket)) AS opened,
-						 count(*) FILTER (WHERE warm) AS warm
-				  FROM generate_series(1, 1000) AS n, pool_open('i' || n)};
+                         count(*) FILTER (WHERE warm) AS warm
+                  FROM generate_series(1, 1000) AS n, pool_open('i' || n)};
 	is($node->row($visit)->{opened}, 1000, 'idle pools give way to others');
 	my $again = $node->row($visit);
 	is($again->{opened}, 1000, 'and come back from the table');

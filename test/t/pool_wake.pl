@@ -114,7 +114,7 @@ for my $event (sort keys %cases)
 subtest 'a stalled holder is replaced on a quiet server, and cannot free its slot again' => sub {
 	fresh_pool($node, 1);
 	my $stalled = $other->row(
-		q{SELECT clock_timestamp() + '300 ms' AS earliest, * FROM pool_open('p', lease => '300 ms')});
+		q{SELECT now() + '300 ms' AS earliest, * FROM pool_open('p', lease => '300 ms')});
 	my $next = $sleeper->row(
 		q{SELECT *, clock_timestamp() >= $1 AS in_time FROM pool_open('p', wait => '1 h')},
 		$stalled->{earliest});
@@ -127,16 +127,16 @@ subtest 'a stalled holder is replaced on a quiet server, and cannot free its slo
 };
 
 subtest 'a committed drop' => sub {
-	my ($second, $scheduler) = map { $node->session } 1 .. 2;
+	my ($behind, $scheduler) = map { $node->session } 1 .. 2;
 
 	fresh_pool($node, 0);
 	hold_node('p', 'n');
-	queue_up($_) for $sleeper, $second;
+	queue_up($_) for $sleeper, $behind;
 	start_scheduler($scheduler);
 	$other->run(q{BEGIN; SELECT pool_drop('p')});
 	is(capacity($node, 'waiting'), 2, 'waits for its commit');
 	$other->run('COMMIT');
-	is($_->collect_sqlstate, '42704', 'then fails every waiter') for $sleeper, $second;
+	is($_->collect_sqlstate, '42704', 'then fails every waiter') for $sleeper, $behind;
 	is($scheduler->collect_value, 0, 'and ends pool_wait, with nothing held');
 	is($node->metric('pool', 'memory_used'), 0, 'leaving nothing');
 };

@@ -21,7 +21,7 @@ cmp_ok($node->value(q{SELECT sum(value) FROM stats WHERE metric = 'memory_limit'
 
 $node->run(<<'SQL');
 SELECT count(instance_settle(ticket, true))
-FROM generate_series(1, 100000) AS n, instance_acquire(name(n % 100), name(n), value(n), name(n), lease => '1h');
+FROM generate_series(1, 100000) AS n, instance_acquire(name(n), name(n), value(n), name(n), lease => '1h');
 SQL
 $node->run(<<'SQL');
 SELECT count(ring_admit(name(0), name(n / 64), name(n), lpad(n::text, 100, 'v')))

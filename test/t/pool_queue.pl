@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use Carp qw(croak);
-use Morphreg::Pool qw(fresh_pool take give_back queue_up capacity);
+use Morphreg::Pool qw(fresh_pool take give_back queue_up woken capacity);
 use Morphreg::Test qw(start_node wait_until);
 use Test::More;
 
@@ -63,7 +63,7 @@ subtest 'arrival order' => sub {
 	{
 		is_deeply(queue(), pids(@waiters), 'the queue keeps its order');
 		give_back($node, $opened);
-		$opened = shift(@waiters)->collect_row;
+		$opened = woken(shift @waiters)->collect_row;
 	}
 };
 
@@ -72,12 +72,12 @@ subtest 'room for several' => sub {
 	queue_up($_) for @sessions;
 	$node->run(q{SELECT pool_define('p', 3, 1)});
 	is_deeply(
-		[ map { $_->collect_row->{slot} } @sessions[ 0 .. 3 ] ],
+		[ map { woken($_)->collect_row->{slot} } @sessions[ 0 .. 3 ] ],
 		[ 1, 2, 3, undef ],
 		'one resize serves as many as fit, in order');
 	is_deeply(queue(), pids(@sessions[ 4, 5 ]), 'the rest wait on');
 	$node->run(q{SELECT reset('pool')});
-	is($_->collect_row->{outcome}, 'slot', 'until a reset makes room') for @sessions[ 4, 5 ];
+	is(woken($_)->collect_row->{outcome}, 'slot', 'until a reset makes room') for @sessions[ 4, 5 ];
 };
 
 subtest 'nobody passes a slow waiter' => sub {
@@ -110,7 +110,7 @@ subtest 'a slow waiter does not cause a refusal when there is room for both' => 
 	wait_until('it queues', sub { $next->is_done || capacity($node, 'waiting') == 2 });
 	$node->run(q{SELECT pool_define('p', 2)});
 	my $resized = $node->value('SELECT clock_timestamp()');
-	my $answer = $next->collect_row;
+	my $answer = woken($next)->collect_row;
 	my $too_late = $node->value('SELECT $1::timestamptz >= $2', $resized, $answer->{deadline});
 
 	ok($answer->{outcome} eq 'slot' || $too_late, 'the next one is served by its deadline');
@@ -133,7 +133,7 @@ subtest 'who may pass' => sub {
 	queue_up($first);
 	queue_up($other_sharer, q{branch => 'main'}, 'share => true');
 	give_back($node, $opened);
-	is_deeply([ map { $_->collect_row->{outcome} } $sharer, $other_sharer ],
+	is_deeply([ map { woken($_)->collect_row->{outcome} } $sharer, $other_sharer ],
 		[qw(slot resumed)], 'a waiter resumes as soon as its branch has a session');
 	is($first->cancel->collect_sqlstate, '57014', 'past one that still waits');
 };
@@ -159,7 +159,7 @@ subtest 'a lease starts at the grant' => sub {
 	fresh_pool($node, 0);
 	queue_up($sessions[0], q{lease => '1 h'});
 	my $granted = $node->value(q{SELECT clock_timestamp() FROM pool_define('p', 1)});
-	$sessions[0]->collect_row;
+	woken($sessions[0])->collect_row;
 	ok($node->value(q{SELECT expires_at - '1 h'::interval >= $1 FROM pool_sessions}, $granted),
 		'not at the call');
 };
@@ -189,10 +189,10 @@ for my $how (sort keys %departures)
 		}
 		$departures{$how}->($leaver);
 		thaw($leaver);
-		$how eq 'cancelled' ? $leaver->collect_sqlstate : $leaver->wait_until_gone;
+		$how eq 'cancelled' ? woken($leaver)->collect_sqlstate : $leaver->wait_until_gone;
 		give_back($node, $opened) if $moment eq 'before';
 
-		is($next->collect_row->{slot}, 1, "a waiter $how $moment its grant strands nobody");
+		is(woken($next)->collect_row->{slot}, 1, "a waiter $how $moment its grant strands nobody");
 		is(capacity($node, qw(in_use waiting)), '1 0', 'and leaves nothing');
 	}
 }
@@ -228,7 +228,7 @@ subtest 'a deadline that passes at the grant' => sub {
 	# Either answer is right, if a ticket comes with the slot.
 	$opened = thaw($late)->collect_row;
 	ok($opened->{outcome} eq 'exhausted' || give_back($node, $opened), 'gives a whole answer');
-	is($next->collect_row->{slot}, 1, 'strands nobody');
+	is(woken($next)->collect_row->{slot}, 1, 'strands nobody');
 	is(capacity($node, qw(in_use waiting)), '1 0', 'and leaves nothing');
 };
 

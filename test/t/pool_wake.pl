@@ -2,7 +2,7 @@
 use strict;
 use warnings;
 
-use Morphreg::Pool qw(fresh_pool take give_back queue_up capacity);
+use Morphreg::Pool qw(fresh_pool take give_back queue_up woken capacity);
 use Morphreg::Test qw(start_node);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
@@ -99,7 +99,7 @@ for my $event (sort keys %cases)
 	my $make_room = $cases{$event}->();
 	queue_up($sleeper);
 	$make_room->();
-	like($sleeper->collect_row->{outcome}, qr/^(?:slot|overflow)$/, "$event wakes pool_open");
+	like(woken($sleeper)->collect_row->{outcome}, qr/^(?:slot|overflow)$/, "$event wakes pool_open");
 	end_transaction();
 
 	fresh_pool($node, 1);
@@ -107,7 +107,7 @@ for my $event (sort keys %cases)
 	hold_node('p', 'n');
 	start_scheduler($sleeper);
 	$make_room->();
-	ok($sleeper->collect_value, "$event wakes pool_wait");
+	ok(woken($sleeper)->collect_value, "$event wakes pool_wait");
 	end_transaction();
 }
 
@@ -115,9 +115,10 @@ subtest 'a stalled holder is replaced on a quiet server, and cannot free its slo
 	fresh_pool($node, 1);
 	my $stalled = $other->row(
 		q{SELECT now() + '300 ms' AS earliest, * FROM pool_open('p', lease => '300 ms')});
-	my $next = $sleeper->row(
+	$sleeper->start(
 		q{SELECT *, clock_timestamp() >= $1 AS in_time FROM pool_open('p', wait => '1 h')},
 		$stalled->{earliest});
+	my $next = woken($sleeper)->collect_row;
 
 	is_deeply([ @{$next}{qw(outcome slot warm)} ], [ 'slot', 1, 0 ], 'the waiter gets the slot');
 	ok($next->{in_time}, 'not before the lease lapsed');
@@ -136,8 +137,8 @@ subtest 'a committed drop' => sub {
 	$other->run(q{BEGIN; SELECT pool_drop('p')});
 	is(capacity($node, 'waiting'), 2, 'waits for its commit');
 	$other->run('COMMIT');
-	is($_->collect_sqlstate, '42704', 'then fails every waiter') for $sleeper, $behind;
-	is($scheduler->collect_value, 0, 'and ends pool_wait, with nothing held');
+	is(woken($_)->collect_sqlstate, '42704', 'then fails every waiter') for $sleeper, $behind;
+	is(woken($scheduler)->collect_value, 0, 'and ends pool_wait, with nothing held');
 	is($node->metric('pool', 'memory_used'), 0, 'leaving nothing');
 };
 
@@ -149,21 +150,21 @@ subtest 'pool_wait watches every held node of its run' => sub {
 	{
 		start_scheduler($sleeper);
 		$other->run('SELECT pool_define($1, 1)', "i$i");
-		ok($sleeper->collect_value, "room in identity $i of 20 wakes it");
+		ok(woken($sleeper)->collect_value, "room in identity $i of 20 wakes it");
 		$other->run('SELECT pool_define($1, 0)', "i$i");
 	}
 
 	start_scheduler($sleeper);
 	take($other, q{'late'}, q{'r'});
 	$other->run(q{SELECT pool_define('p', 1)});
-	ok($sleeper->collect_value, 'so does room for a node that was refused while it slept');
+	ok(woken($sleeper)->collect_value, 'so does room for a node that was refused while it slept');
 
 	fresh_pool($node, 1);
 	$other->run($place);
 	hold_node('p', 'n', 'main', 1);
 	start_scheduler($sleeper);
 	take($other, q{'rival'}, q{'other'}, q{'main'}, 'true');
-	ok($sleeper->collect_value, 'and a session that its node can join');
+	ok(woken($sleeper)->collect_value, 'and a session that its node can join');
 };
 
 subtest 'room that goes to a waiter does not wake pool_wait' => sub {
@@ -173,9 +174,9 @@ subtest 'room that goes to a waiter does not wake pool_wait' => sub {
 	queue_up($other);
 	start_scheduler($sleeper);
 	give_back($node, $opened);
-	$opened = $other->collect_row;
+	$opened = woken($other)->collect_row;
 	$sleeper->wait_until_blocked->cancel;
-	is($sleeper->collect_sqlstate, '57014', 'it sleeps until it is cancelled');
+	is(woken($sleeper)->collect_sqlstate, '57014', 'it sleeps until it is cancelled');
 
 	my $scheduler = start_scheduler($node->session);
 	$scheduler->hang_up->wait_until_gone;

@@ -5,8 +5,9 @@ use strict;
 use warnings;
 
 use Exporter qw(import);
+use Morphreg::Wait qw(patience wait_until);
 
-our @EXPORT_OK = qw(fresh_pool take give_back queue_up capacity);
+our @EXPORT_OK = qw(fresh_pool take give_back queue_up woken capacity);
 
 # fresh_pool(NODE, POOL, OVERFLOW) ends what the last test left behind.
 sub fresh_pool
@@ -47,6 +48,17 @@ sub queue_up
 
 	return $session->start(_open_query(@arguments, q{wait => '1 h'}))
 	  ->wait_until_blocked('Extension');
+}
+
+# woken(SESSION) returns the session once its query has finished. The alarm left by an
+# earlier statement's timeout wakes any sleeper in the end, so this gives up well before.
+sub woken
+{
+	my ($session) = @_;
+	local $ENV{PG_TEST_TIMEOUT_DEFAULT} = patience() / 4;
+
+	wait_until('the sleeper is woken', sub { $session->is_done });
+	return $session;
 }
 
 # capacity(SESSION, COLUMN...) returns those columns of pool_capacity, with spaces between.

@@ -1,0 +1,1 @@
+"""A mixed load on every primitive, under faults."""

@@ -1,0 +1,87 @@
+"""Compares each primitive with its model, then runs a mixed load under faults.
+
+Needs a throwaway cluster, which it restarts and crashes: use make test or make soak.
+"""
+
+import argparse
+import random
+import sys
+import time
+
+from expect import Mismatch
+from load.rounds import run_load
+from models import MODELS
+from sequence import Sequence
+from server import Server
+
+# The quick run always takes the same seeds, so that its verdict depends on the code alone.
+QUICK_SEEDS = range(1, 13)
+QUICK_LOAD_SECONDS = 6
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--soak", action="store_true", help="run long, on random seeds")
+    parser.add_argument(
+        "--seconds", type=float, default=600, help="length of the soak's load (default 600)"
+    )
+    parser.add_argument(
+        "--model-seconds", type=float, help="length of its model runs (default: a fifth of that)"
+    )
+    parser.add_argument("--only", choices=[*MODELS, "models", "load"], help="run one part")
+    parser.add_argument("--seed", type=int, help="replay one sequence, or seed the load")
+    return parser.parse_args()
+
+
+def random_seeds(seconds):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        yield random.randrange(10**9)
+
+
+def run_model(server, name, seeds):
+    sequences = compared = cut_short = 0
+    for seed in seeds:
+        sequence = Sequence(server, MODELS[name], seed)
+        try:
+            sequence.run()
+        except Exception:
+            print(*sequence.transcript, sep="\n")
+            print(
+                f"{name}: seed {seed} failed."
+                f" Replay it with: make soak ARGS='--only {name} --seed {seed}'"
+            )
+            raise
+        sequences += 1
+        compared += sequence.compared
+        cut_short += sequence.cut_short is not None
+    print(
+        f"{name}: {compared} answers agree in {sequences} sequences"
+        f" ({cut_short} stopped at an open choice)"
+    )
+
+
+def main():
+    options = parse_arguments()
+    sys.stdout.reconfigure(line_buffering=True)
+    server = Server()
+    names = [name for name in MODELS if options.only in (None, "models", name)]
+    for name in names:
+        if options.seed is not None:
+            seeds = [options.seed]
+        elif options.soak:
+            seeds = random_seeds((options.model_seconds or options.seconds / 5) / len(names))
+        else:
+            seeds = QUICK_SEEDS
+        run_model(server, name, seeds)
+    if options.only in (None, "load"):
+        seed = random.randrange(10**9) if options.seed is None else options.seed
+        run_load(server, options.seconds if options.soak else QUICK_LOAD_SECONDS, seed)
+    server.check_log()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Mismatch as mismatch:
+        sys.exit(f"FAILED: {mismatch}")

@@ -11,6 +11,9 @@ use Time::HiRes qw(time);
 my $node = start_node('main');
 my ($creator, $one, $two) = map { $node->session } 1 .. 3;
 
+# The timeout's alarm would wake a waiter that morphreg had forgotten.
+$_->run('SET statement_timeout = 0') for $one, $two;
+
 my $ACQUIRE = q{SELECT * FROM instance_acquire('doc', $1, wait => '1 day')};
 my $SUCCEED = q{SELECT instance_settle($1, true, '"built"')};
 
@@ -76,7 +79,7 @@ subtest 'the deadline' => sub {
 	start_waiting('slow', $one);
 	my $before = $^O eq 'linux' && $switches->();
 	my $start = time;
-	my $row = $two->row(q{SELECT * FROM instance_acquire('doc', 'slow', wait => '500ms')});
+	my $row = $two->start(q{SELECT * FROM instance_acquire('doc', 'slow', wait => '500ms')})->collect_row;
 
 	cmp_ok(time - $start, '>=', 0.5, 'a wait lasts until its deadline');
 	is("@{$row}{qw(created hydration)}", '0 pending', 'and then takes the pending instance');
@@ -87,7 +90,7 @@ subtest 'the deadline' => sub {
 		cmp_ok($switches->() - $before, '<=', 1, 'meanwhile another waiter has not polled');
 	}
 	$one->cancel->collect_sqlstate;
-	is($one->row(q{SELECT * FROM instance_attach('doc', 'unknown', '1 day')}),
+	is($node->row(q{SELECT * FROM instance_attach('doc', 'unknown', '1 day')}),
 		undef, 'attach does not wait for a key to appear');
 };
 
@@ -169,7 +172,7 @@ subtest 'a successor waits for a guard' => sub {
 	$node->run($SUCCEED, $old->{ticket});
 	$creator->run('BEGIN')->run('SELECT guard($1)', $old->{ticket});
 	$node->run('SELECT instance_unfile($1)', $old->{ticket});
-	is($one->sqlstate(q{SELECT instance_acquire('doc', 'guarded', wait => '20ms')}),
+	is($node->sqlstate(q{SELECT instance_acquire('doc', 'guarded', wait => '20ms')}),
 		'55P03', 'until its deadline');
 	start_waiting('guarded', $one, $two);
 	$creator->run('COMMIT');

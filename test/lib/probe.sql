@@ -1,0 +1,111 @@
+-- Builds a valid call of each of morphreg's functions from the catalogs, so that
+-- tests which walk them all cover a new function without being told of it.
+CREATE SCHEMA probe;
+
+CREATE VIEW probe.functions AS
+SELECT proname::text AS name, p.* FROM pg_proc AS p
+WHERE pronamespace = 'morphreg'::regnamespace AND prorettype <> 'trigger'::regtype;
+
+CREATE TABLE probe.arguments AS
+SELECT name AS function, n AS position, proargnames[n] AS name,
+       proargtypes[n - 1]::regtype::text AS type, n > pronargs - pronargdefaults AS optional
+FROM probe.functions, generate_series(1, pronargs) AS n;
+
+CREATE FUNCTION probe.echo(args jsonb) RETURNS jsonb LANGUAGE sql RETURN args;
+
+-- Made up, unless this session has called probe.set_up().
+CREATE FUNCTION probe.ticket_for(function text) RETURNS text LANGUAGE sql AS $$
+    SELECT coalesce(current_setting('probe.' || CASE
+        WHEN function = 'instance_promote' THEN 'private'
+        WHEN function LIKE 'instance%' THEN 'pending'
+        WHEN function LIKE 'idem%' THEN 'envelope'
+        ELSE 'session' END, true), 'made up')
+$$;
+
+CREATE FUNCTION probe.good_value(a probe.arguments) RETURNS text LANGUAGE sql AS $$
+    SELECT CASE a.name
+        WHEN 'ticket' THEN probe.ticket_for(a.function)
+        WHEN 'chain' THEN 'memory'
+        WHEN 'checkpoint_hash' THEN repeat('0', 64)
+        WHEN 'command' THEN '{"idempotencyKey": "sample", "id": 1}'
+        WHEN 'handler' THEN 'probe.echo'
+        WHEN 'key' THEN CASE a.function WHEN 'idem_forget' THEN 'other' ELSE 'sample' END
+        WHEN 'level' THEN 'user'
+        WHEN 'primitive' THEN 'ring'
+        WHEN 'role_name' THEN 'pg_checkpoint'
+        WHEN 'verb' THEN 'merge'
+        WHEN 'result' THEN '{"kept_id": "7d444840-9dc0-11d1-b245-5ffdce74fad2"}'
+        WHEN 'wait' THEN '0'
+        ELSE CASE a.type
+            WHEN 'bigint' THEN '1'
+            WHEN 'boolean' THEN 'true'
+            WHEN 'interval' THEN '1 hour'
+            WHEN 'jsonb' THEN '{"id": 1}'
+            WHEN 'text[]' THEN '{sample}'
+            ELSE 'sample' END
+        END
+$$;
+
+-- Passes all but the optional booleans. "changes" maps arguments to SQL expressions.
+CREATE FUNCTION probe.call(function text, changes jsonb DEFAULT '{}') RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT format('morphreg.%I(%s)', call.function, string_agg(
+                format('%I => %s', name, coalesce(changes ->> name, quote_literal(probe.good_value(a)))),
+                ', ' ORDER BY position))
+            FROM probe.arguments AS a
+            WHERE a.function = call.function
+              AND (changes ? name OR NOT (optional AND type = 'boolean')));
+END $$;
+
+-- Empties the database's state, and makes something for each call to work on.
+CREATE FUNCTION probe.set_up() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM morphreg.reset();
+    DELETE FROM morphreg.idem_receipts;
+    PERFORM morphreg.pool_define('sample', 4), morphreg.pool_define('other', 1);
+    PERFORM morphreg.ring_admit('sample', 'sample', 'sample', 'sample');
+    PERFORM set_config('probe.private', ticket, false)
+    FROM morphreg.instance_create('sample', lease => '1 hour');
+    PERFORM set_config('probe.pending', ticket, false)
+    FROM morphreg.instance_acquire('sample', 'other', lease => '1 hour');
+    PERFORM set_config('probe.session', ticket, false)
+    FROM morphreg.pool_open('other', lease => '1 hour');
+    PERFORM set_config('probe.envelope', ticket, false)
+    FROM morphreg.idem_intercept('{"idempotencyKey": "other", "id": 1}', 'sample');
+END $$;
+
+-- All that can be seen of the database's state.
+CREATE FUNCTION probe.state() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT string_agg(line, E'\n' ORDER BY line) FROM (
+        SELECT r::text FROM morphreg.instances AS r
+        UNION ALL SELECT r::text FROM morphreg.rings AS r
+        UNION ALL SELECT r::text FROM morphreg.idem_keys AS r
+        UNION ALL SELECT r::text FROM morphreg.idem_receipts AS r
+        UNION ALL SELECT r::text FROM morphreg.pools AS r
+        UNION ALL SELECT r::text FROM morphreg.pool_sessions AS r
+        UNION ALL SELECT r::text FROM morphreg.pool_holds AS r
+        UNION ALL SELECT r::text FROM morphreg.pool_placements AS r
+        UNION ALL SELECT count(*)::text FROM morphreg.chain_records) AS lines (line));
+END $$;
+
+-- Runs a statement, and undoes it unless told to keep it.
+CREATE FUNCTION probe.try(statement text, keep boolean DEFAULT false,
+                          OUT code text, OUT message text, OUT hint text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    code := '00000';
+    EXECUTE statement;
+    IF NOT keep THEN
+        RAISE SQLSTATE 'UNDO0';
+    END IF;
+EXCEPTION
+    WHEN SQLSTATE 'UNDO0' THEN
+    WHEN OTHERS THEN
+        GET STACKED DIAGNOSTICS
+            code = RETURNED_SQLSTATE, message = MESSAGE_TEXT, hint = PG_EXCEPTION_HINT;
+END $$;
+
+GRANT USAGE ON SCHEMA probe TO PUBLIC;
+GRANT SELECT ON ALL TABLES IN SCHEMA probe TO PUBLIC;

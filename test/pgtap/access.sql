@@ -1,0 +1,108 @@
+-- Every function, view and table against every access level.
+\ir ../lib/probe.sql
+BEGIN;
+
+CREATE TABLE levels (rank int, level text, objects text[]);
+INSERT INTO levels VALUES
+    (0, 'none', '{advisory_key, thread_key, chain_name, ring_admissions, pool_describe,
+        check_install}'),
+    (1, 'monitor', '{stats, stats_rows, idem_status}'),
+    (2, 'user', '{renew, guard,
+        instance_acquire, instance_attach, instance_create, instance_settle, instance_promote,
+        instance_unfile, instance_update, instance_release, instance_find, instance_lookup,
+        instance_keys, instance_count,
+        ring_admit, ring_snapshot, ring_resolve, ring_forget, ring_clear, ring_observe,
+        chain_lock, chain_try_lock, chain_append, chain_head, chain_verify, chain_records,
+        chain_heads,
+        idem_begin, idem_complete, idem_fail, idem_release, idem_run, idem_lookup,
+        idem_intercept, idem_observe, idem_hold, idem_finish,
+        pool_define, pool_drop, pool_open, pool_close, pool_maintain, pool_capacity, pool_admit,
+        pool_requeue, pool_begin_pass, pool_withdraw, pool_next_read, pool_wait,
+        pool_surface_waits, pools, pool_sessions, pool_sessions_rows, pool_holds,
+        pool_holds_rows, pool_placements, pool_placements_rows}'),
+    (3, 'admin', '{reset, idem_forget, instance_evict, pool_evict, instances, instances_rows,
+        rings, rings_rows, idem_keys, idem_keys_rows}'),
+    (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts,
+        chain_refuse_change}');
+
+CREATE VIEW relations AS
+SELECT oid, relname::text AS name FROM pg_class
+WHERE relnamespace = 'morphreg'::regnamespace AND relkind <> 'i';
+
+CREATE TABLE uses AS
+SELECT name, 'SELECT * FROM ' || probe.call(name) AS statement FROM probe.functions
+UNION ALL SELECT name, 'TABLE morphreg.' || name FROM relations
+UNION ALL SELECT proname, format('CREATE TEMP TABLE t (); CREATE TRIGGER t BEFORE UPDATE ON t
+                                  EXECUTE FUNCTION morphreg.%I()', proname)
+FROM pg_proc WHERE pronamespace = 'morphreg'::regnamespace AND prorettype = 'trigger'::regtype;
+
+-- Really uses each object, since a call may need more than its own privilege.
+CREATE FUNCTION usable_by(who text) RETURNS SETOF text LANGUAGE plpgsql AS $$
+DECLARE
+    use uses;
+BEGIN
+    FOR use IN TABLE uses LOOP
+        IF (probe.try(format('SET LOCAL ROLE %I; %s', who, use.statement))).code <> '42501' THEN
+            RETURN NEXT use.name;
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION has_level(who text, level text, description text) RETURNS text LANGUAGE sql AS $$
+    SELECT set_eq(format('SELECT usable_by(%L)', who),
+                  format('SELECT unnest(objects) FROM levels WHERE rank <= %s', rank), description)
+    FROM levels WHERE levels.level = has_level.level
+$$;
+
+CREATE ROLE "Odd ""name";
+CREATE ROLE member IN ROLE "Odd ""name";
+CREATE ROLE watcher IN ROLE pg_monitor;
+\set role 'Odd "name'
+SELECT pool_define('sample', 4) \gset
+
+SELECT no_plan();
+
+SELECT bag_eq('SELECT name FROM uses', 'SELECT unnest(objects) FROM levels',
+              'this test knows the level of every object');
+SELECT has_level(current_user, 'superuser', 'a superuser may use everything');
+SELECT has_level(:'role', 'none', 'a new role has only the pure functions and check_install');
+SELECT has_level('watcher', 'monitor', 'pg_monitor has the monitor level');
+
+SELECT ok(grant_access(:'role', 'monitor'), 'grant_access returns true');
+SELECT has_level(:'role', 'monitor', 'the monitor level');
+SELECT grant_access(:'role') \gset
+SELECT has_level(:'role', 'user', 'the user level, which is the default');
+SELECT has_level('member', 'user', 'members inherit it');
+SELECT grant_access(:'role', 'ADMIN') \gset
+SELECT has_level(:'role', 'admin', 'the admin level, in any letter case');
+
+SELECT is_empty(
+    $$SELECT name FROM relations WHERE has_table_privilege('member', oid,
+          'INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER, SELECT WITH GRANT OPTION')$$,
+    'not even an admin can write a table, or pass access on');
+SELECT ok(NOT has_schema_privilege('member', 'morphreg', 'CREATE'), 'or create in the schema');
+
+SELECT throws_ok(format('SELECT grant_access(%L, %L)', :'role', 'root'), '22023');
+SELECT has_level(:'role', 'admin', 'a refused change leaves the level alone');
+SELECT grant_access(:'role', NULL) \gset
+SELECT has_level(:'role', 'user', 'a level can be lowered');
+SELECT ok(revoke_access(:'role'), 'revoke_access returns true');
+SELECT has_level(:'role', 'none', 'and takes the level away');
+
+SELECT throws_ok($$SELECT grant_access('public')$$, '42704', NULL, '"public" is not a role');
+GRANT EXECUTE ON FUNCTION grant_access, revoke_access TO member;
+SELECT is((probe.try($$SET LOCAL ROLE member; SELECT grant_access('member')$$)).code, '42501',
+          'EXECUTE on grant_access does not make a superuser');
+
+-- Writing morphreg's tables takes rights that the caller must not be left with.
+SELECT grant_access('member') \gset
+CREATE FUNCTION who_runs(jsonb) RETURNS jsonb LANGUAGE sql RETURN to_jsonb(current_user::text);
+SET LOCAL ROLE member;
+SELECT pool_define('mine', 1), chain_append('event', 'a', 'x') \gset
+SELECT reply, current_user AS afterwards FROM idem_run('key', 'who_runs') \gset
+RESET ROLE;
+SELECT is(ARRAY[:'reply', :'afterwards'], ARRAY['"member"', 'member'],
+          'the caller stays the caller, in a handler and afterwards');
+
+SELECT * FROM finish();
+ROLLBACK;

@@ -34,8 +34,8 @@ subtest 'earlier grants do not reach the extension' => sub {
 		  . $defaults->('IN SCHEMA morphreg', 'other, pg_monitor', qw(TABLES FUNCTIONS)),
 		'defaults that take away' => 'ALTER DEFAULT PRIVILEGES REVOKE ALL ON FUNCTIONS FROM PUBLIC',
 		'the right to create in the schema, passed on' => 'CREATE SCHEMA morphreg;
-			GRANT CREATE ON SCHEMA morphreg TO "Some one" WITH GRANT OPTION;
-			SET ROLE "Some one"; GRANT CREATE ON SCHEMA morphreg TO other; RESET ROLE');
+            GRANT CREATE ON SCHEMA morphreg TO "Some one" WITH GRANT OPTION;
+            SET ROLE "Some one"; GRANT CREATE ON SCHEMA morphreg TO other; RESET ROLE');
 
 	for my $name (sort keys %preparations)
 	{

@@ -64,7 +64,7 @@ subtest 'DROP EXTENSION' => sub {
 	is($session->value('SELECT attachments FROM instances'), 1, 'an old holder leaves without a trace');
 
 	$session->run(q{BEGIN; SELECT idem_begin('new'), ring_admit('ns', 'new', 1), pool_define('new', 1),
-		instance_acquire('type', 'new', xact => true); DROP SCHEMA morphreg CASCADE; COMMIT});
+        instance_acquire('type', 'new', xact => true); DROP SCHEMA morphreg CASCADE; COMMIT});
 	is(memory_used($node), $baseline, 'a cascading drop also frees what its own transaction began');
 };
 

@@ -26,8 +26,8 @@ sub replace_file
 
 subtest 'old leases do not match new ones after a crash' => sub {
 	my $fill = q{SELECT i.ticket AS instance, p.ticket AS session, id, fence
-		FROM generate_series(1, 20) AS n, instance_acquire('many', n::text, lease => '1h') AS i,
-			pool_open('many', n::text, lease => '1h') AS p};
+        FROM generate_series(1, 20) AS n, instance_acquire('many', n::text, lease => '1h') AS i,
+            pool_open('many', n::text, lease => '1h') AS p};
 	my $sample = add_sample($node);
 	my $old = $node->run(q{SELECT pool_define('many', 20)})->rows($fill);
 
@@ -40,7 +40,7 @@ subtest 'old leases do not match new ones after a crash' => sub {
 	my @tickets = map { @{$_}{qw(instance session)} } @{$old};
 	is( $node->value(
 			q{SELECT count(*) FROM unnest($1::text[]) AS t WHERE renew(t, '1ms') OR pool_close(t)
-				OR instance_settle(t, false) OR instance_unfile(t) OR instance_release(t) <> 'unknown'},
+                OR instance_settle(t, false) OR instance_unfile(t) OR instance_release(t) <> 'unknown'},
 			\@tickets),
 		0, 'no old ticket does anything');
 	is($node->sqlstate('SELECT guard($1)', $_), 'MR001', 'or guards anything') for @tickets[ 0, 1 ];
@@ -87,7 +87,7 @@ subtest 'ids rise while the clock is behind them' => sub {
 	# More than one write of the file covers.
 	my $latest = $node->value(
 		q{SELECT max(id) FROM generate_series(1, 70000) AS n, instance_create('type', to_jsonb(n))
-		WHERE instance_release(ticket) = 'destroyed'});
+        WHERE instance_release(ticket) = 'destroyed'});
 	for my $event (
 		[ 'a crash', sub { $node->crash } ],
 		[ 'an immediate shutdown', sub { $node->stop('immediate'); $node->start } ],

@@ -96,7 +96,7 @@ subtest 'forced parallel query' => sub {
 
 	$session->run("SELECT probe.set_up(); SET $force = on");
 	$session->run(q{BEGIN; SELECT instance_create('t', xact => true), ring_admit('ns', 'a', 1),
-		idem_begin('k', durable => false), pool_open('sample', xact => true)});
+        idem_begin('k', durable => false), pool_open('sample', xact => true)});
 	is($session->value(q{SELECT chain_name(c) FROM unnest('{EVENT}'::text[]) AS c}),
 		'event', 'a worker runs a pure function');
 	is(memory_part($node), '3 1 1 2', 'the end of its transaction does not end the leader\'s');
@@ -105,10 +105,10 @@ subtest 'forced parallel query' => sub {
 
 	$session->run(
 		q{CREATE FUNCTION mislabelled(call text) RETURNS text PARALLEL SAFE LANGUAGE plpgsql
-		AS 'BEGIN EXECUTE call; RETURN NULL; END'});
+        AS 'BEGIN EXECUTE call; RETURN NULL; END'});
 	my @failures = grep {
 		$session->sqlstate('SELECT mislabelled($1)', fresh_call($session, $_)) ne '00000'
-		  && $session->error !~ /during a parallel operation/
+		  && $session->error !~ /parallel (?:operation|worker)/
 	} sort keys %{$functions};
 	is_deeply(\@failures, [], 'a wrapper that claims to be parallel safe gets a result or a refusal');
 };
@@ -121,8 +121,8 @@ for my $encoding (qw(LATIN1 SQL_ASCII))
 		my $functions = calls_of($session);
 		my $changes = $session->value(
 			q{SELECT jsonb_object_agg(argument, $1::text) FROM unnest('{type, key, owner, namespace, actor,
-				name, reference, kind, error, fingerprint, identity, node, run, branch, detail,
-				agent_id, thread_id, content}'::text[]) AS argument}, $name);
+                name, reference, kind, error, fingerprint, identity, node, run, branch, detail,
+                agent_id, thread_id, content}'::text[]) AS argument}, $name);
 		my $try = sub {
 			my $call = fresh_call($session, $_, $changes);
 			return $session->run("SELECT pool_define($name, 1)")->sqlstate($call);

@@ -5,7 +5,7 @@ use warnings;
 use Morphreg::Test qw(start_node wait_until);
 use Test::More;
 
-my $node = start_node('main', autovacuum => 'off', jit => 'off');
+my $node = start_node('main', autovacuum => 'off', plan_cache_mode => 'force_generic_plan');
 
 # Under the sanitizers each allocation is 8 kB, and freed memory is set aside.
 my $SCALE = $ENV{SERVER_PRELOAD} ? 0.01 : 1;
@@ -44,8 +44,8 @@ for my $case (
 	[
 		'durable calls and rollbacks',
 		q{SELECT chain_append('event', 'a', ticket), idem_complete(ticket), pool_define('other', 1),
-			instance_create('type', xact => true), CASE WHEN random() < 0.5 THEN guard('made up') END
-		FROM idem_begin(random()::text)},
+            instance_create('type', xact => true), CASE WHEN random() < 0.5 THEN guard('made up') END
+        FROM idem_begin(random()::text)},
 		5000
 	])
 {
@@ -69,7 +69,7 @@ for my $pair (
 	my $half = 100_000 * $SCALE;
 	my $sizes = $node->session->column(
 		"SELECT private_bytes() FROM (SELECT generate_series(1, 2 * $half) AS n) AS numbers
-		WHERE CASE WHEN ($pair) THEN n % $half = 0 END");
+        WHERE CASE WHEN ($pair) THEN n % $half = 0 END");
 
 	is(scalar @{$sizes}, 2, "$pair, over and over");
 	cmp_ok($sizes->[1] - $sizes->[0], '<', 100_000, 'does not grow one transaction');
@@ -84,8 +84,8 @@ subtest 'only durable calls write WAL or take a transaction id' => sub {
 		return join q{ }, grep { $before->{$_} ne $after->{$_} } qw(wal xid);
 	};
 	my $calls = q{SELECT mixed_calls(10), pool_admit('pool', 'node', 'run'), pool_begin_pass('run', '{}'),
-		pool_requeue('pool', 'node', 'run'), idem_lookup('unknown'), guard(ticket), instance_update(ticket, '1')
-		FROM instance_create('type', xact => true)};
+        pool_requeue('pool', 'node', 'run'), idem_lookup('unknown'), guard(ticket), instance_update(ticket, '1')
+        FROM instance_create('type', xact => true)};
 
 	# The server writes WAL of its own now and then, so one quiet run is the proof.
 	ok(wait_until('a run writes nothing', sub { $moved_by->($calls) eq q{} }), 'the others do neither');

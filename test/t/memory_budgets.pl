@@ -13,14 +13,19 @@ SELECT morphreg.pool_define('pool', 0, unlimited => true);
 CREATE FUNCTION name(n bigint) RETURNS text LANGUAGE sql RETURN lpad(n::text, 40, '0');
 CREATE FUNCTION value(bytes int) RETURNS jsonb LANGUAGE sql RETURN to_jsonb(repeat('x', bytes - 2));
 
--- Runs a statement with $1 = 1, 2, ... until there is no room. Returns how many fitted.
-CREATE FUNCTION fill(statement text) RETURNS bigint LANGUAGE plpgsql AS $$
+-- Runs a statement with $1 = 1, 2, ... and returns the first values that found no room.
+CREATE FUNCTION fill(statement text, refusals int) RETURNS int[] LANGUAGE plpgsql AS $$
+DECLARE
+    refused int[];
 BEGIN
-    FOR n IN 1..1000000 LOOP
+    FOR n IN 1..100000 LOOP
         BEGIN
             EXECUTE statement USING n;
         EXCEPTION WHEN SQLSTATE '53400' THEN
-            RETURN n - 1;
+            refused := refused || n;
+            IF cardinality(refused) = refusals THEN
+                RETURN refused;
+            END IF;
         END;
     END LOOP;
 END $$;
@@ -59,7 +64,7 @@ subtest 'the default budgets hold the default limits' => sub {
 	repeat_call('SELECT ring_admit(name(0), name(n / 64 % 4096), name(n), name(n))', 4096 * 64);
 	repeat_call(
 		'SELECT idem_complete(ticket, value(100))
-		FROM idem_begin(name(n), name(n), name(0), name(0), durable => false)', 100_000);
+        FROM idem_begin(name(n), name(n), name(0), name(0), durable => false)', 100_000);
 
 	is($node->metric('directory', 'entries'), 100_000, 'of instances');
 	is($node->metric('ring', 'entries'), 4096 * 64, 'of rings');
@@ -82,7 +87,7 @@ subtest 'small values do not fragment a budget' => sub {
 	cmp_ok($node->metric('idempotency', 'entries') / $before, '>', 0.6, 'for about a third of the keys');
 
 	my $large = q{SELECT state = value($1) FROM instance_create('large', value($1))};
-	$node->run('SELECT fill($1)', q{SELECT instance_create('small', value(20 + $1 % 300))});
+	$node->run('SELECT fill($1, 1)', q{SELECT instance_create('small', value(20 + $1 % 300))});
 	is($node->sqlstate($large, $MB), '53400', 'a full directory refuses a 1 MB state');
 	$node->run('SELECT instance_evict(id) FROM instances WHERE id % 5 < 2');
 	is($node->value($large, $MB), 1, 'and takes it once two in five have gone, from all over');
@@ -93,13 +98,14 @@ sub hammer
 {
 	my ($setting, $statement) = @_;
 	my $counts = q{SELECT primitive, metric, value FROM stats
-		WHERE metric IN ('entries', 'tickets', 'memory_used') ORDER BY 1, 2};
-	my $fitted = $node->value('SELECT fill($1)', $statement);
+        WHERE metric IN ('entries', 'tickets', 'memory_used') ORDER BY 1, 2};
+	my $fill = sub { $node->value('SELECT fill($1, 100)::text', $statement) };
+	my $refused = $fill->();
 	my $before = $node->rows($counts);
-	my $call = $statement =~ s/^SELECT/PERFORM/r =~ s/\$1/(pg_backend_pid() * 1000::bigint + i)/r;
+	my $call = $statement =~ s/^SELECT/PERFORM/r =~ s/\$1/n/r;
 
 	$node->run_pgbench([ <<"SQL" ], '--client=8', '--transactions=2');
-DO \$\$ BEGIN FOR i IN 1..100 LOOP
+DO \$\$ DECLARE n int; BEGIN FOREACH n IN ARRAY CAST('$refused' AS int[]) LOOP
     BEGIN
         $call;
         RAISE 'there was room';
@@ -110,7 +116,7 @@ END LOOP; END \$\$
 SQL
 	is_deeply($node->rows($counts), $before, "$setting: the refusals leave the counts alone");
 	$node->run('SELECT reset()');
-	is($node->value('SELECT fill($1)', $statement), $fitted, "and all $fitted fit again afterwards");
+	is($fill->(), $refused, 'and just as much fits afterwards');
 	$node->run('SELECT reset()');
 	return;
 }

@@ -46,7 +46,7 @@ subtest 'settings' => sub {
 	my %settings = map { $_->{name} => $_ } @{
 		$node->rows(
 			q{SELECT substr(name, 10) AS name, current_setting(name) AS value, context
-			FROM pg_settings WHERE name LIKE 'morphreg.%'})
+            FROM pg_settings WHERE name LIKE 'morphreg.%'})
 	};
 
 	is_deeply(by_name(\%settings, sub { $settings{$_}{value} }), \%defaults, 'have their defaults');
@@ -106,8 +106,8 @@ subtest 'a full budget' => sub {
 	$node->restart;
 	is( $node->sqlstate(
 			q{DO $$ BEGIN LOOP
-				BEGIN PERFORM instance_create('type'); EXCEPTION WHEN SQLSTATE '53400' THEN EXIT; END;
-			END LOOP; END $$}),
+                BEGIN PERFORM instance_create('type'); EXCEPTION WHEN SQLSTATE '53400' THEN EXIT; END;
+            END LOOP; END $$}),
 		'00000', 'the smallest directory fills');
 
 	my $checks = checks();

@@ -10,7 +10,7 @@ use Test::More;
 
 my $node = start_node('main');
 $node->run(q{CREATE ROLE app LOGIN; ALTER ROLE app SET search_path = morphreg;
-	SELECT grant_access('app'), pool_define('pool', 1)});
+    SELECT grant_access('app'), pool_define('pool', 1)});
 
 # A node that is never started lends PgBouncer a directory, a socket and sessions.
 my $pooler = Morphreg::Node->new('pooler');

@@ -30,7 +30,9 @@ command_ok(
 		'--new-port' => $new->port,
 		'--socketdir' => $new->host
 	],
-	'pg_upgrade succeeds with the library preloaded on both sides');
+	'pg_upgrade succeeds with the library preloaded on both sides')
+  or diag(map { slurp_file($_) =~ /^(.*error:.*(?:\n.*){0,9})/m }
+	glob $new->data_dir . '/pg_upgrade_output.d/*/log/*.log');
 
 $new->start;
 cmp_ok($new->value('SHOW server_version_num'), '>', $old_version, 'the server is newer');

@@ -26,16 +26,16 @@ sub add_sample
 
 	$session->run(
 		q{SELECT pool_define('pool', 1), pool_define('unlimited', 0, unlimited => true),
-			ring_admit('ns', 'actor', 'id'), chain_append('event', 'agent', 'first');
-		SELECT idem_complete(ticket, '{"order": 42}') FROM idem_begin('done', 'body');
-		SELECT idem_fail(ticket, 'declined') FROM idem_begin('failed');
-		SELECT idem_complete(ticket) FROM idem_begin('volatile', durable => false)});
+            ring_admit('ns', 'actor', 'id'), chain_append('event', 'agent', 'first');
+        SELECT idem_complete(ticket, '{"order": 42}') FROM idem_begin('done', 'body');
+        SELECT idem_fail(ticket, 'declined') FROM idem_begin('failed');
+        SELECT idem_complete(ticket) FROM idem_begin('volatile', durable => false)});
 	return $session->row(
 		q{SELECT i.ticket AS instance, p.ticket AS session, k.ticket AS key, h.hash AS head,
-			greatest(i.id, p.fence) AS last_id
-		FROM instance_acquire('type', 'key', lease => '1h') AS i,
-			pool_open('pool', lease => '1h') AS p, idem_begin('in flight') AS k,
-			chain_head('event', 'agent') AS h});
+            greatest(i.id, p.fence) AS last_id
+        FROM instance_acquire('type', 'key', lease => '1h') AS i,
+            pool_open('pool', lease => '1h') AS p, idem_begin('in flight') AS k,
+            chain_head('event', 'agent') AS h});
 }
 
 # How many instances, rings, non-durable keys and pool sessions a database has.
@@ -45,7 +45,7 @@ sub memory_part
 
 	return $session->value(
 		q{SELECT concat_ws(' ', instance_count(), (SELECT count(*) FROM rings),
-			(SELECT count(*) FROM idem_keys WHERE NOT durable), (SELECT count(*) FROM pool_sessions))});
+            (SELECT count(*) FROM idem_keys WHERE NOT durable), (SELECT count(*) FROM pool_sessions))});
 }
 
 sub memory_used
@@ -69,11 +69,11 @@ sub privileges
 
 	return $session->column(
 		q{SELECT concat_ws(' ', name, grantee::regrole, privilege_type)
-		FROM (SELECT proname, pronamespace, coalesce(proacl, acldefault('f', proowner)), proowner FROM pg_proc
-			UNION ALL SELECT relname, relnamespace, relacl, relowner FROM pg_class
-			UNION ALL SELECT nspname, oid, nspacl, nspowner FROM pg_namespace)
-			AS o (name, schema, acl, owner), aclexplode(acl)
-		WHERE schema = 'morphreg'::regnamespace AND grantee <> owner ORDER BY 1});
+        FROM (SELECT proname, pronamespace, coalesce(proacl, acldefault('f', proowner)), proowner FROM pg_proc
+            UNION ALL SELECT relname, relnamespace, relacl, relowner FROM pg_class
+            UNION ALL SELECT nspname, oid, nspacl, nspowner FROM pg_namespace)
+            AS o (name, schema, acl, owner), aclexplode(acl)
+        WHERE schema = 'morphreg'::regnamespace AND grantee <> owner ORDER BY 1});
 }
 
 sub memory_is_empty_ok
@@ -112,7 +112,7 @@ sub durable_part_ok
 	is_deeply(
 		$session->column(
 			q{SELECT outcome FROM unnest('{pool, pool, unlimited}'::text[]) AS identity,
-				pool_open(identity, xact => true)}),
+                pool_open(identity, xact => true)}),
 		[qw(slot exhausted overflow)],
 		'pools keep their sizes');
 	cmp_ok(next_id($session), '>', $sample->{last_id}, 'ids have risen');

@@ -122,50 +122,65 @@ morphreg_chain_try_lock(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(chain_lock_for_caller(&chain, false) != NULL);
 }
 
-Datum
-morphreg_chain_append(PG_FUNCTION_ARGS)
+static bool
+chain_append_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Chain chain = arg_chain(fcinfo, 3);
 	Record record;
-	Row row = {0};
 
 	arg_require(fcinfo, 2, "content");
 	record = chain_append(&chain, arg_bytes(fcinfo, 2));
 
-	row_add_int(&row, record.seq);
-	row_add_hex(&row, record.hash);
-	row_add_hex(&row, record.prev_hash);
-	row_add_int(&row, record.created_at);
-	return return_row(fcinfo, &row);
+	row_add_int(row, record.seq);
+	row_add_hex(row, record.hash);
+	row_add_hex(row, record.prev_hash);
+	row_add_int(row, record.created_at);
+	return true;
+}
+
+Datum
+morphreg_chain_append(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, chain_append_row);
+}
+
+static bool
+chain_head_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Chain chain = arg_chain(fcinfo, 2);
+	Head head = chain_head(&chain);
+
+	if (head.seq == 0)
+		return false;
+	row_add_int(row, head.seq);
+	row_add_hex(row, head.hash);
+	return true;
 }
 
 Datum
 morphreg_chain_head(PG_FUNCTION_ARGS)
 {
-	Chain chain = arg_chain(fcinfo, 2);
-	Head head = chain_head(&chain);
-	Row row = {0};
+	return return_one_row(fcinfo, chain_head_row);
+}
 
-	if (head.seq == 0)
-		return return_no_row(fcinfo);
-	row_add_int(&row, head.seq);
-	row_add_hex(&row, head.hash);
-	return return_row(fcinfo, &row);
+static bool
+chain_verify_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Chain chain = arg_chain(fcinfo, 2);
+	Verdict verdict = chain_verify(&chain, arg_checkpoint(fcinfo, 3));
+
+	row_add_bool(row, verdict.fault == FAULT_NONE);
+	row_add_int(row, verdict.total);
+	row_add_int(row, verdict.verified);
+	row_add_optional_int(row, verdict.broken_seq, verdict.fault != FAULT_NONE);
+	row_add_cstring(row, fault_names[verdict.fault]);
+	return true;
 }
 
 Datum
 morphreg_chain_verify(PG_FUNCTION_ARGS)
 {
-	Chain chain = arg_chain(fcinfo, 2);
-	Verdict verdict = chain_verify(&chain, arg_checkpoint(fcinfo, 3));
-	Row row = {0};
-
-	row_add_bool(&row, verdict.fault == FAULT_NONE);
-	row_add_int(&row, verdict.total);
-	row_add_int(&row, verdict.verified);
-	row_add_optional_int(&row, verdict.broken_seq, verdict.fault != FAULT_NONE);
-	row_add_cstring(&row, fault_names[verdict.fault]);
-	return return_row(fcinfo, &row);
+	return return_one_row(fcinfo, chain_verify_row);
 }
 
 /* The trigger on chain_records. */

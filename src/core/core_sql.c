@@ -179,19 +179,29 @@ add_check(FunctionCallInfo fcinfo, const char *item, bool ok, const char *detail
 	rows_add(fcinfo, &row);
 }
 
+static int
+percent_of_budget(const Store *store, int64 bytes)
+{
+	return (int) (Max(bytes, 0) * 100 / 1024 / store->budget_kb);
+}
+
+/* A full cache is healthy: only what cannot be evicted takes headroom. */
 static void
 check_memory(FunctionCallInfo fcinfo, Store *store)
 {
-	int percent;
-	bool ok;
+	int64 used;
+	int pinned;
 
 	store_sweep(store);
-	percent = (int) (arena_used(store->shared->arena) * 100 / 1024 / store->budget_kb);
-	ok = percent < HEADROOM_PERCENT;
-	add_check(fcinfo, psprintf("%s memory", store->name), ok,
-			  psprintf("%d%% of %s (%d kB) is in use.%s", percent,
-					   store->budget_setting, store->budget_kb,
-					   ok ? "" : " Raise it and restart the server."));
+	used = arena_used(store->shared->arena);
+	pinned = percent_of_budget(
+		store, used - (store->evictable_bytes ? store->evictable_bytes() : 0));
+	add_check(
+		fcinfo, psprintf("%s memory", store->name), pinned < HEADROOM_PERCENT,
+		psprintf("%d%% of %s (%d kB) is in use, and %d%% cannot be evicted.%s",
+				 percent_of_budget(store, used), store->budget_setting,
+				 store->budget_kb, pinned,
+				 pinned < HEADROOM_PERCENT ? "" : " Raise it and restart the server."));
 }
 
 Datum

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "executor/executor.h"
 #include "funcapi.h"
 #include "utils/tuplestore.h"
 
@@ -36,22 +37,39 @@ check_columns(TupleDesc desc, const Row *row)
 				 errhint("Install the matching library and restart the server.")));
 }
 
-/* A single result needs neither a tuplestore nor a second call. */
-Datum
-return_row(FunctionCallInfo fcinfo, Row *row)
+/* Also called if the executor wants no second row, as under LIMIT. */
+static void
+forget_answer(Datum function)
 {
-	ReturnSetInfo *info = result_info(fcinfo);
-	TupleDesc desc = BlessTupleDesc(info->expectedDesc);
-
-	check_columns(desc, row);
-	info->isDone = ExprSingleResult;
-	return HeapTupleGetDatum(heap_form_tuple(desc, row->values, row->nulls));
+	((FmgrInfo *) DatumGetPointer(function))->fn_extra = NULL;
 }
 
+/*
+ * The value-per-call protocol, without the cost of SRF_FIRSTCALL_INIT.  The executor
+ * comes back for a second row, and the work must not be done again then.
+ */
 Datum
-return_no_row(FunctionCallInfo fcinfo)
+return_one_row(FunctionCallInfo fcinfo, RowMaker make_row)
 {
-	result_info(fcinfo)->isDone = ExprEndResult;
+	ReturnSetInfo *info = result_info(fcinfo);
+	Datum function = PointerGetDatum(fcinfo->flinfo);
+	Row row;
+
+	row.ncolumns = 0;
+	if (fcinfo->flinfo->fn_extra == NULL && make_row(fcinfo, &row))
+	{
+		TupleDesc desc = BlessTupleDesc(info->expectedDesc);
+
+		check_columns(desc, &row);
+		RegisterExprContextCallback(info->econtext, forget_answer, function);
+		fcinfo->flinfo->fn_extra = info;
+		info->isDone = ExprMultipleResult;
+		return HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.nulls));
+	}
+
+	UnregisterExprContextCallback(info->econtext, forget_answer, function);
+	forget_answer(function);
+	info->isDone = ExprEndResult;
 	PG_RETURN_NULL();
 }
 

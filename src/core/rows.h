@@ -72,9 +72,11 @@ row_add_cstring(Row *row, const char *value)
 	row_add_bytes(row, bytes_of_cstring(value));
 }
 
+/* Does a function's work, and fills in its row; false if there is none. */
+typedef bool (*RowMaker)(FunctionCallInfo fcinfo, Row *row);
+
 /* Results of at most one row. */
-extern Datum return_row(FunctionCallInfo fcinfo, Row *row);
-extern Datum return_no_row(FunctionCallInfo fcinfo);
+extern Datum return_one_row(FunctionCallInfo fcinfo, RowMaker make_row);
 extern Datum return_bytes(FunctionCallInfo fcinfo, Bytes value);
 
 /* Results of any number of rows; the function then returns (Datum) 0. */

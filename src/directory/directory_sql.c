@@ -34,25 +34,24 @@ static const char *const release_names[] = {
 	[RELEASE_DESTROYED] = "destroyed",
 };
 
-static Datum
-acquire(FunctionCallInfo fcinfo, const InstanceRequest *request)
+static bool
+acquire(const InstanceRequest *request, Row *row)
 {
 	InstanceInfo info;
-	Row row = {0};
 
 	if (!directory_acquire(request, &info))
-		return return_no_row(fcinfo);
-	row_add_int(&row, info.id);
-	row_add_cstring(&row, request->ticket.text);
-	row_add_bool(&row, info.created);
-	row_add_cstring(&row, hydration_names[info.hydration]);
-	row_add_bytes(&row, info.state);
-	row_add_int(&row, info.version);
-	row_add_bytes(&row, info.owner);
-	return return_row(fcinfo, &row);
+		return false;
+	row_add_int(row, info.id);
+	row_add_cstring(row, request->ticket.text);
+	row_add_bool(row, info.created);
+	row_add_cstring(row, hydration_names[info.hydration]);
+	row_add_bytes(row, info.state);
+	row_add_int(row, info.version);
+	row_add_bytes(row, info.owner);
+	return true;
 }
 
-static Row *
+static void
 describe(Row *row, const InstanceInfo *info)
 {
 	row_add_int(row, info->id);
@@ -64,11 +63,10 @@ describe(Row *row, const InstanceInfo *info)
 	row_add_bytes(row, info->state);
 	row_add_int(row, info->version);
 	row_add_int(row, info->created_at);
-	return row;
 }
 
-Datum
-morphreg_instance_acquire(PG_FUNCTION_ARGS)
+static bool
+instance_acquire_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Scope scope = store_enter(&directory_store);
 	InstanceRequest request = {.may_create = true};
@@ -80,11 +78,17 @@ morphreg_instance_acquire(PG_FUNCTION_ARGS)
 	request.wait = arg_wait(fcinfo, 4, "wait");
 	request.ticket = arg_ticket_request(fcinfo, 5, &directory_store, scope);
 	request.host = arg_flag(fcinfo, 7, false);
-	return acquire(fcinfo, &request);
+	return acquire(&request, row);
 }
 
 Datum
-morphreg_instance_attach(PG_FUNCTION_ARGS)
+morphreg_instance_acquire(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_acquire_row);
+}
+
+static bool
+instance_attach_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Scope scope = store_enter(&directory_store);
 	InstanceRequest request = {.may_create = false};
@@ -93,11 +97,17 @@ morphreg_instance_attach(PG_FUNCTION_ARGS)
 	request.key = arg_name(fcinfo, 1, "key");
 	request.wait = arg_wait(fcinfo, 2, "wait");
 	request.ticket = arg_ticket_request(fcinfo, 3, &directory_store, scope);
-	return acquire(fcinfo, &request);
+	return acquire(&request, row);
 }
 
 Datum
-morphreg_instance_create(PG_FUNCTION_ARGS)
+morphreg_instance_attach(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_attach_row);
+}
+
+static bool
+instance_create_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Scope scope = store_enter(&directory_store);
 	InstanceRequest request = {.may_create = true};
@@ -106,7 +116,13 @@ morphreg_instance_create(PG_FUNCTION_ARGS)
 	request.state = arg_optional_json(fcinfo, 1, "state");
 	request.owner = arg_optional_name(fcinfo, 2, "owner");
 	request.ticket = arg_ticket_request(fcinfo, 3, &directory_store, scope);
-	return acquire(fcinfo, &request);
+	return acquire(&request, row);
+}
+
+Datum
+morphreg_instance_create(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_create_row);
 }
 
 Datum
@@ -161,29 +177,41 @@ morphreg_instance_release(PG_FUNCTION_ARGS)
 	return return_bytes(fcinfo, bytes_of_cstring(release_names[result]));
 }
 
-Datum
-morphreg_instance_find(PG_FUNCTION_ARGS)
+static bool
+instance_find_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Scope scope = store_enter(&directory_store);
 	InstanceInfo info;
-	Row row = {0};
 
 	if (!directory_find(scope, arg_int(fcinfo, 0, "id"), &info))
-		return return_no_row(fcinfo);
-	return return_row(fcinfo, describe(&row, &info));
+		return false;
+	describe(row, &info);
+	return true;
+}
+
+Datum
+morphreg_instance_find(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_find_row);
+}
+
+static bool
+instance_lookup_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Scope scope = store_enter(&directory_store);
+	Bytes type = arg_name(fcinfo, 0, "type");
+	InstanceInfo info;
+
+	if (!directory_lookup(scope, type, arg_name(fcinfo, 1, "key"), &info))
+		return false;
+	describe(row, &info);
+	return true;
 }
 
 Datum
 morphreg_instance_lookup(PG_FUNCTION_ARGS)
 {
-	Scope scope = store_enter(&directory_store);
-	Bytes type = arg_name(fcinfo, 0, "type");
-	InstanceInfo info;
-	Row row = {0};
-
-	if (!directory_lookup(scope, type, arg_name(fcinfo, 1, "key"), &info))
-		return return_no_row(fcinfo);
-	return return_row(fcinfo, describe(&row, &info));
+	return return_one_row(fcinfo, instance_lookup_row);
 }
 
 Datum

@@ -10,10 +10,30 @@
 #include "parser/parse_func.h"
 #include "pgstat.h"
 #include "utils/lsyscache.h"
+#include "utils/varlena.h"
 
 #include "idempotency/idempotency.h"
 
 #define HANDLER_HINT "Name a function that takes one jsonb argument and returns jsonb."
+
+static List *
+parse_name(const char *text)
+{
+	List *parts;
+	ListCell *cell;
+
+	if (!SplitIdentifierString(pstrdup(text), '.', &parts) || parts == NIL ||
+		list_length(parts) > 2)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_NAME),
+			 errmsg("argument \"handler\" is not a function's name"),
+			 errhint(
+				 "Pass name or schema.name, quoted as in SQL, with no arguments.")));
+	foreach (cell, parts)
+		lfirst(cell) = makeString(lfirst(cell));
+	return parts;
+}
 
 /* By the caller's search_path, and with the caller's rights. */
 Oid
@@ -21,7 +41,7 @@ handler_resolve(Bytes name)
 {
 	const Oid argument_type = JSONBOID;
 	char *text = bytes_to_cstring(name);
-	Oid handler = LookupFuncName(compat_parse_name(text), 1, &argument_type, true);
+	Oid handler = LookupFuncName(parse_name(text), 1, &argument_type, true);
 	AclResult permission;
 
 	if (!OidIsValid(handler))

@@ -57,12 +57,11 @@ change_key(Scope scope, Bytes ticket, ChangeKind kind, Bytes value)
 	return BoolGetDatum(idem_change(scope, ticket, &change, NULL) == CHANGE_MADE);
 }
 
-Datum
-morphreg_idem_begin(PG_FUNCTION_ARGS)
+static bool
+idem_begin_row(FunctionCallInfo fcinfo, Row *row)
 {
 	BeginRequest request = {.scope = store_enter(&idem_store)};
 	BeginResult result;
-	Row row = {0};
 
 	request.key = arg_name(fcinfo, 0, "key");
 	request.fingerprint = arg_optional_text(fcinfo, 1, "fingerprint");
@@ -76,12 +75,18 @@ morphreg_idem_begin(PG_FUNCTION_ARGS)
 	result = idem_begin(&request);
 	count_outcome(result.outcome);
 
-	row_add_cstring(&row, outcome_names[result.outcome]);
-	row_add_cstring(&row, result.ticket);
-	add_answer(&row, &result);
-	row_add_optional_int(&row, result.key.status.attempt,
+	row_add_cstring(row, outcome_names[result.outcome]);
+	row_add_cstring(row, result.ticket);
+	add_answer(row, &result);
+	row_add_optional_int(row, result.key.status.attempt,
 						 result.outcome != OUTCOME_MISMATCH);
-	return return_row(fcinfo, &row);
+	return true;
+}
+
+Datum
+morphreg_idem_begin(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, idem_begin_row);
 }
 
 Datum
@@ -113,8 +118,8 @@ morphreg_idem_release(PG_FUNCTION_ARGS)
 	return change_key(scope, arg_ticket(fcinfo, 0), CHANGE_RELEASE, NO_BYTES);
 }
 
-Datum
-morphreg_idem_run(PG_FUNCTION_ARGS)
+static bool
+idem_run_row(FunctionCallInfo fcinfo, Row *row)
 {
 	BeginRequest request = {
 		.scope = store_enter(&idem_store), .retry = true, .durable = true};
@@ -122,7 +127,6 @@ morphreg_idem_run(PG_FUNCTION_ARGS)
 	Bytes name;
 	Jsonb *args;
 	Oid handler;
-	Row row = {0};
 
 	request.key = arg_name(fcinfo, 0, "key");
 	name = arg_name(fcinfo, 1, "handler");
@@ -144,29 +148,40 @@ morphreg_idem_run(PG_FUNCTION_ARGS)
 		idem_complete(request.scope, bytes_of_cstring(result.ticket),
 					  result.key.answer);
 	}
-	row_add_cstring(&row, outcome_names[result.outcome]);
-	add_answer(&row, &result);
-	return return_row(fcinfo, &row);
+	row_add_cstring(row, outcome_names[result.outcome]);
+	add_answer(row, &result);
+	return true;
+}
+
+Datum
+morphreg_idem_run(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, idem_run_row);
+}
+
+static bool
+idem_lookup_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Scope scope = store_enter(&idem_store);
+	Bytes name = arg_name(fcinfo, 0, "key");
+	KeyInfo key;
+
+	if (!idem_lookup(scope, arg_namespace(fcinfo, 1), name, &key))
+		return false;
+	row_add_cstring(row, phase_names[key.status.phase]);
+	row_add_bytes(row, key.labels[LABEL_KIND]);
+	row_add_bytes(row, key_reply(&key));
+	row_add_bytes(row, key_error(&key));
+	row_add_int(row, key.status.attempt);
+	row_add_int(row, key.status.reserved_at);
+	row_add_int(row, key.status.deadline);
+	return true;
 }
 
 Datum
 morphreg_idem_lookup(PG_FUNCTION_ARGS)
 {
-	Scope scope = store_enter(&idem_store);
-	Bytes name = arg_name(fcinfo, 0, "key");
-	KeyInfo key;
-	Row row = {0};
-
-	if (!idem_lookup(scope, arg_namespace(fcinfo, 1), name, &key))
-		return return_no_row(fcinfo);
-	row_add_cstring(&row, phase_names[key.status.phase]);
-	row_add_bytes(&row, key.labels[LABEL_KIND]);
-	row_add_bytes(&row, key_reply(&key));
-	row_add_bytes(&row, key_error(&key));
-	row_add_int(&row, key.status.attempt);
-	row_add_int(&row, key.status.reserved_at);
-	row_add_int(&row, key.status.deadline);
-	return return_row(fcinfo, &row);
+	return return_one_row(fcinfo, idem_lookup_row);
 }
 
 Datum
@@ -198,13 +213,12 @@ morphreg_idem_status(PG_FUNCTION_ARGS)
 	return return_bytes(fcinfo, bytes_of_cstring(status));
 }
 
-Datum
-morphreg_idem_intercept(PG_FUNCTION_ARGS)
+static bool
+idem_intercept_row(FunctionCallInfo fcinfo, Row *row)
 {
 	BeginRequest request = {.scope = store_enter(&idem_store)};
 	Jsonb *command = bytes_to_jsonb(arg_json(fcinfo, 0, "command"));
 	Interception result;
-	Row row = {0};
 
 	request.namespace = arg_namespace(fcinfo, 1);
 	request.lease = arg_period(fcinfo, 2, "lease", 0);
@@ -212,10 +226,16 @@ morphreg_idem_intercept(PG_FUNCTION_ARGS)
 	request.durable = arg_flag(fcinfo, 4, true);
 	result = envelope_intercept(&request, command);
 
-	row_add_bool(&row, result.run);
-	row_add_cstring(&row, result.ticket);
-	row_add_bytes(&row, result.emit);
-	return return_row(fcinfo, &row);
+	row_add_bool(row, result.run);
+	row_add_cstring(row, result.ticket);
+	row_add_bytes(row, result.emit);
+	return true;
+}
+
+Datum
+morphreg_idem_intercept(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, idem_intercept_row);
 }
 
 /* A command with no key has a NULL ticket, which the next three accept. */

@@ -97,15 +97,14 @@ morphreg_pool_drop(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(pool_drop(applicant.scope, applicant.identity));
 }
 
-Datum
-morphreg_pool_open(PG_FUNCTION_ARGS)
+static bool
+pool_open_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Applicant applicant = arg_applicant(fcinfo);
 	TicketRequest ticket;
 	Duration wait;
 	Opening opening;
 	bool opened;
-	Row row = {0};
 
 	applicant.node = arg_optional_name(fcinfo, 1, "node");
 	applicant.run = arg_optional_name(fcinfo, 2, "run");
@@ -116,14 +115,20 @@ morphreg_pool_open(PG_FUNCTION_ARGS)
 	opening = pool_open(&applicant, &ticket, wait);
 	opened = opening.outcome != OPEN_EXHAUSTED;
 
-	row_add_cstring(&row, outcome_names[opening.outcome]);
-	row_add_cstring(&row, opened ? ticket.text : NULL);
-	row_add_optional_int(&row, opening.slot, opening.slot != 0);
-	row_add_optional(&row, BoolGetDatum(opening.warm), opened);
-	row_add_optional_int(&row, opening.fence, opened);
-	row_add_bytes(&row,
+	row_add_cstring(row, outcome_names[opening.outcome]);
+	row_add_cstring(row, opened ? ticket.text : NULL);
+	row_add_optional_int(row, opening.slot, opening.slot != 0);
+	row_add_optional(row, BoolGetDatum(opening.warm), opened);
+	row_add_optional_int(row, opening.fence, opened);
+	row_add_bytes(row,
 				  opened ? NO_BYTES : hold_json(applicant.identity, &opening.refusal));
-	return return_row(fcinfo, &row);
+	return true;
+}
+
+Datum
+morphreg_pool_open(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, pool_open_row);
 }
 
 Datum
@@ -134,50 +139,60 @@ morphreg_pool_close(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(pool_close(scope, arg_ticket(fcinfo, 0)));
 }
 
-Datum
-morphreg_pool_maintain(PG_FUNCTION_ARGS)
+static bool
+pool_maintain_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Applicant applicant = arg_applicant(fcinfo);
 	Duration older_than = arg_wait(fcinfo, 1, "older_than");
 	TicketRequest ticket = arg_ticket_request(fcinfo, 2, &pool_store, applicant.scope);
 	Opening opening;
-	Row row = {0};
 
 	if (!pool_maintain(&applicant, &ticket, older_than, &opening))
-		return return_no_row(fcinfo);
-	row_add_cstring(&row, ticket.text);
-	row_add_int(&row, opening.slot);
-	row_add_int(&row, opening.fence);
-	return return_row(fcinfo, &row);
+		return false;
+	row_add_cstring(row, ticket.text);
+	row_add_int(row, opening.slot);
+	row_add_int(row, opening.fence);
+	return true;
 }
 
 Datum
-morphreg_pool_capacity(PG_FUNCTION_ARGS)
+morphreg_pool_maintain(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, pool_maintain_row);
+}
+
+static bool
+pool_capacity_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Applicant applicant = arg_applicant(fcinfo);
 	Capacity capacity;
 	bool admitted;
 	bool bounded;
-	Row row = {0};
 
 	applicant.branch = arg_optional_name(fcinfo, 1, "branch");
 	applicant.share = arg_flag(fcinfo, 2, false);
 	capacity = pool_capacity(&applicant, &admitted);
 	bounded = capacity.reading.overflow != UNLIMITED;
 
-	row_add_bytes(&row, applicant.identity);
-	row_add_int(&row, capacity.reading.size);
-	row_add_int(&row, capacity.reading.slots);
-	row_add_int(&row, capacity.reading.idle);
-	row_add_int(&row, capacity.in_use);
-	row_add_int(&row, capacity.reading.maintaining);
-	row_add_optional_int(&row, capacity.reading.overflow, bounded);
-	row_add_int(&row, capacity.reading.overflow_in_use);
-	row_add_int(&row, capacity.placements);
-	row_add_int(&row, capacity.waiting);
-	row_add_optional_int(&row, capacity.admits, bounded || capacity.closed);
-	row_add_bool(&row, admitted);
-	return return_row(fcinfo, &row);
+	row_add_bytes(row, applicant.identity);
+	row_add_int(row, capacity.reading.size);
+	row_add_int(row, capacity.reading.slots);
+	row_add_int(row, capacity.reading.idle);
+	row_add_int(row, capacity.in_use);
+	row_add_int(row, capacity.reading.maintaining);
+	row_add_optional_int(row, capacity.reading.overflow, bounded);
+	row_add_int(row, capacity.reading.overflow_in_use);
+	row_add_int(row, capacity.placements);
+	row_add_int(row, capacity.waiting);
+	row_add_optional_int(row, capacity.admits, bounded || capacity.closed);
+	row_add_bool(row, admitted);
+	return true;
+}
+
+Datum
+morphreg_pool_capacity(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, pool_capacity_row);
 }
 
 Datum
@@ -189,24 +204,29 @@ morphreg_pool_evict(PG_FUNCTION_ARGS)
 		pool_evict(applicant.scope, applicant.identity, arg_int(fcinfo, 1, "fence")));
 }
 
-Datum
-morphreg_pool_admit(PG_FUNCTION_ARGS)
+static bool
+pool_admit_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Applicant applicant = arg_scheduled_applicant(fcinfo);
 	Duration lease = arg_period(fcinfo, 5, "lease", DEFAULT_PLACEMENT_LEASE);
 	Admission admission;
 	Reading hold;
 	Bytes resume;
-	Row row = {0};
 
 	applicant.share = arg_flag(fcinfo, 4, false);
 	admission = pool_admit(&applicant, lease, &hold, &resume);
-	row_add_cstring(&row, admission_names[admission]);
-	row_add_bytes(&row, admission == ADMISSION_HELD
-							? hold_json(applicant.identity, &hold)
-							: NO_BYTES);
-	row_add_bytes(&row, resume);
-	return return_row(fcinfo, &row);
+	row_add_cstring(row, admission_names[admission]);
+	row_add_bytes(row, admission == ADMISSION_HELD
+						   ? hold_json(applicant.identity, &hold)
+						   : NO_BYTES);
+	row_add_bytes(row, resume);
+	return true;
+}
+
+Datum
+morphreg_pool_admit(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, pool_admit_row);
 }
 
 Datum

@@ -22,13 +22,13 @@ PG_FUNCTION_INFO_V1(morphreg_rings_rows);
 static HashedName
 arg_ring(FunctionCallInfo fcinfo, NameBuffer *buffer)
 {
+	Scope scope = store_enter(&ring_store);
 	Bytes namespace;
 
-	require_preload();
 	arg_require(fcinfo, 0, "namespace");
 	namespace = arg_optional_name(fcinfo, 0, "namespace");
-	return make_pair_name(KIND_RING, current_scope(), namespace,
-						  arg_name(fcinfo, 1, "actor"), buffer);
+	return make_pair_name(KIND_RING, scope, namespace, arg_name(fcinfo, 1, "actor"),
+						  buffer);
 }
 
 static bool
@@ -41,13 +41,13 @@ is_usable(Bytes name)
 static bool
 arg_ring_to_admit(FunctionCallInfo fcinfo, NameBuffer *buffer, HashedName *ring)
 {
+	Scope scope = store_enter(&ring_store);
 	Bytes namespace = arg_bytes(fcinfo, 0);
 	Bytes actor = arg_bytes(fcinfo, 1);
 
-	require_preload();
 	if (namespace.data == NULL || namespace.len > MAX_NAME_BYTES || !is_usable(actor))
 		return false;
-	*ring = make_pair_name(KIND_RING, current_scope(), namespace, actor, buffer);
+	*ring = make_pair_name(KIND_RING, scope, namespace, actor, buffer);
 	return true;
 }
 

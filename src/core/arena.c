@@ -91,11 +91,19 @@ block_payload(const Arena *arena)
 	return arena->block_size - offsetof(ArenaBlock, data);
 }
 
-/* Would a value fit if all else were evicted?  If not, evicting is pointless. */
-bool
-arena_could_hold(Arena *arena, size_t len)
+int64
+blob_blocks(const Arena *arena, Blob blob)
 {
-	return len / block_payload(arena) + SHORT_CHAIN_BLOCKS < arena->nblocks;
+	return (blob.size + block_payload(arena) - 2) / block_payload(arena);
+}
+
+/* Would a value fit if so many blocks were freed?  If not, evicting is only harm. */
+bool
+arena_could_hold(Arena *arena, size_t len, int64 evictable_blocks)
+{
+	int64 kept = Max(blocks_in_use(arena) - evictable_blocks, 0);
+
+	return (int64) (len / block_payload(arena)) < arena->nblocks - kept;
 }
 
 static ArenaBlock *
@@ -185,7 +193,7 @@ blob_store(Arena *arena, Blob *blob, Bytes value)
 	if (value.data == NULL)
 		return true;
 	if (value.len > SHORT_CHAIN_BLOCKS * payload &&
-		value.len / payload >= arena->nblocks - blocks_in_use(arena))
+		!arena_could_hold(arena, value.len, 0))
 		return false;
 
 	for (uint32 done = 0; done < value.len; done += payload)

@@ -43,7 +43,8 @@ blob_is_null(Blob blob)
 
 extern Arena *arena_create(void *memory, size_t size, uint32 block_size);
 extern int64 arena_used(Arena *arena);
-extern bool arena_could_hold(Arena *arena, size_t len);
+extern int64 blob_blocks(const Arena *arena, Blob blob);
+extern bool arena_could_hold(Arena *arena, size_t len, int64 evictable_blocks);
 
 extern void *block_alloc(Arena *arena);
 extern void block_free(Arena *arena, void *block);

@@ -12,7 +12,6 @@
 #include "miscadmin.h"
 #include "storage/proc.h"
 #include "utils/acl.h"
-#include "utils/regproc.h"
 #include "utils/wait_event.h"
 
 #if PG_VERSION_NUM < 150001 || PG_VERSION_NUM >= 190000
@@ -21,7 +20,6 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
-#define compat_parse_name(string) stringToQualifiedNameList(string, NULL)
 #define compat_may_execute(function)                                                   \
 	object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE)
 #define compat_index_row(target, slot, estate, update, only_summarizing)               \
@@ -30,7 +28,6 @@
 typedef TU_UpdateIndexes CompatUpdateIndexes;
 #define compat_only_summarizing(which) ((which) == TU_Summarizing)
 #else
-#define compat_parse_name(string) stringToQualifiedNameList(string)
 #define compat_may_execute(function)                                                   \
 	pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE)
 #define compat_index_row(target, slot, estate, update, only_summarizing)               \

@@ -221,11 +221,9 @@ list_entry(Partition *part, Entry *entry, void *arg)
 Datum
 return_entries(FunctionCallInfo fcinfo, Store *store, uint32 kinds, EntryLister lister)
 {
+	Scope scope = store_enter(store);
 	MemoryContext scratch;
-	Scope scope;
 
-	require_preload();
-	scope = current_scope();
 	rows_begin(fcinfo);
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "morphreg view",
 									ALLOCSET_DEFAULT_SIZES);

@@ -29,14 +29,17 @@ next_stamp(TimestampTz now)
 	return now * STAMPS_PER_USEC + tick;
 }
 
-/* Makes the node the newest, taking it out of any queue that it was in. */
+/*
+ * Makes the node its partition's newest, taking it out of any queue that it was in.
+ * as_of is the present, or the time of the timer that is firing.
+ */
 void
-queue_push(Partition *part, int queue, QueueNode *node)
+queue_push(Partition *part, int queue, QueueNode *node, TimestampTz as_of)
 {
 	pg_atomic_uint64 *bound = bound_of(store_of(part), queue, part->number);
 
 	queue_remove(node);
-	node->stamp = next_stamp(part->now);
+	node->stamp = next_stamp(as_of);
 	dlist_push_tail(&part->queues[queue], &node->link);
 	if (node->stamp < (int64) pg_atomic_read_u64(bound))
 		pg_atomic_write_u64(bound, node->stamp);
@@ -104,7 +107,7 @@ queue_lock_victim(Store *store, int queue, size_t node_offset, const HashedName 
 			break;
 		if ((char *) node - node_offset != entry_find(*part, spared))
 			return (char *) node - node_offset;
-		queue_push(*part, queue, node);
+		queue_push(*part, queue, node, (*part)->now);
 		partition_unlock(*part);
 	}
 	return NULL;

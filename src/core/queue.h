@@ -20,7 +20,7 @@ is_queued(const QueueNode *node)
 	return node->link.next != NULL;
 }
 
-extern void queue_push(Partition *part, int queue, QueueNode *node);
+extern void queue_push(Partition *part, int queue, QueueNode *node, TimestampTz as_of);
 extern void queue_remove(QueueNode *node);
 extern QueueNode *queue_lock_oldest(Store *store, int queue, Partition **part);
 extern void *queue_lock_victim(Store *store, int queue, size_t node_offset,

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "storage/shmem.h"
+#include "tcop/utility.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
@@ -123,12 +124,16 @@ store_attach_memory(Store *store)
 	pfree(name);
 }
 
-/* The checks that open every call to a primitive that only a primary may answer. */
+/* The checks that open every call to a primitive. */
 Scope
 store_enter(Store *store)
 {
 	require_preload();
-	require_primary(store->label);
+	if (!store->local_to_server)
+		require_primary(store->label);
+
+	/* Reached through a wrapper that is wrongly marked PARALLEL SAFE. */
+	PreventCommandIfParallelMode("morphreg functions");
 	return current_scope();
 }
 

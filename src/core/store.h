@@ -51,7 +51,7 @@ enum
 	METRIC_TICKETS,
 	METRIC_LAPSED,
 	FIRST_OWN_METRIC,
-	NUM_METRICS = 8
+	NUM_METRICS = 12
 };
 
 typedef struct Partition
@@ -117,8 +117,9 @@ typedef struct Store
 	uint32 block_size; /* at least that of its largest record */
 	const char *wait_event_name;
 	const char *metric_names[NUM_METRICS];
-	char ticket_tag;  /* the first character of its tickets */
-	int ticket_bytes; /* how many bytes they encode: at most 31 */
+	char ticket_tag;	  /* the first character of its tickets */
+	int ticket_bytes;	  /* how many bytes they encode: at most 31 */
+	bool local_to_server; /* a standby may keep its own */
 	const double *max_age_ms;
 	size_t extra_size;
 	void (*init_extra)(void *extra);
@@ -128,6 +129,8 @@ typedef struct Store
 	void (*purge)(Partition *part, struct Entry *entry, void *count);
 	/* Drops what the open transaction would add at commit. */
 	void (*purge_pending)(void);
+	/* Memory that is in use, but that eviction would free. */
+	int64 (*evictable_bytes)(void);
 	/* The timer has been disarmed. */
 	void (*timer_fired)(Partition *part, TimerKind kind, Timer *timer);
 	/* The ticket has ended and left its holders: pass on what it held. */

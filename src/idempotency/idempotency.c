@@ -451,6 +451,12 @@ init_shared(void *extra)
 		pg_atomic_init_u64(&shared->next_expiry[i], NEVER);
 }
 
+static int64
+evictable_bytes(void)
+{
+	return store_metric(&idem_store, METRIC_EVICTABLE_BLOCKS) * KEY_BLOCK_SIZE;
+}
+
 Store idem_store = {
 	.name = "idempotency",
 	.label = "idempotency keys",
@@ -468,6 +474,7 @@ Store idem_store = {
 	.ticket_bytes = sizeof(KeyTicket),
 	.extra_size = sizeof(IdemShared),
 	.init_extra = init_shared,
+	.evictable_bytes = evictable_bytes,
 	.purge_kinds = KIND_BIT(KIND_KEY),
 	.purge = key_purge,
 	.timer_fired = key_timer_fired,

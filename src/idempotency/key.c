@@ -17,6 +17,9 @@
 StaticAssertDecl(sizeof(Key) + sizeof(KeyDigest) <= KEY_BLOCK_SIZE,
 				 "a key and its name must fit in a block");
 
+/* For the record itself, and the unused ends of blocks. */
+#define SLACK_BYTES (3 * KEY_BLOCK_SIZE)
+
 /* Eviction queues, in the order in which they are emptied. */
 enum
 {
@@ -146,21 +149,38 @@ key_install(KeyRef *ref)
 	return true;
 }
 
+static int64
+key_blocks(const Partition *part, const Key *key)
+{
+	return 1 + blob_blocks(part->arena, key->public.labels) +
+		   blob_blocks(part->arena, key->public.answer);
+}
+
+static void
+schedule_as_of(Partition *part, Key *key, TimestampTz when)
+{
+	key_unschedule(part, key);
+	timer_arm(part, TIMER_DEADLINE, &key->timer, key->public.status.deadline);
+	if (!key->receipt_is_current && key->public.status.phase == PHASE_IN_FLIGHT)
+		return;
+	queue_push(part, key->receipt_is_current ? QUEUE_RECEIPTED : QUEUE_MEMORY_ONLY,
+			   &key->eviction, when);
+	store_count(&idem_store, METRIC_EVICTABLE_BLOCKS, key_blocks(part, key));
+}
+
 /* Exposes an unclaimed key to time and to eviction. */
 void
 key_schedule(Partition *part, Key *key)
 {
-	timer_arm(part, TIMER_DEADLINE, &key->timer, key->public.status.deadline);
-	if (key->receipt_is_current)
-		queue_push(part, QUEUE_RECEIPTED, &key->eviction);
-	else if (key->public.status.phase != PHASE_IN_FLIGHT)
-		queue_push(part, QUEUE_MEMORY_ONLY, &key->eviction);
+	schedule_as_of(part, key, part->now);
 }
 
 void
 key_unschedule(Partition *part, Key *key)
 {
 	timer_disarm(part, TIMER_DEADLINE, &key->timer);
+	if (is_queued(&key->eviction))
+		store_count(&idem_store, METRIC_EVICTABLE_BLOCKS, -key_blocks(part, key));
 	queue_remove(&key->eviction);
 }
 
@@ -180,12 +200,13 @@ void
 key_timer_fired(Partition *part, TimerKind kind, Timer *timer)
 {
 	Key *key = record_of(Key, timer, timer);
+	TimestampTz due = key->public.status.deadline;
 
 	age(&key->public.status, part->now);
 	if (key->public.status.phase == PHASE_UNKNOWN)
 		key_destroy(part, key);
 	else
-		key_schedule(part, key);
+		schedule_as_of(part, key, due);
 }
 
 /* At once, then at most once a second in the whole cluster. */
@@ -247,10 +268,18 @@ void
 key_make_room(const KeyRef *ref, size_t needed)
 {
 	CHECK_FOR_INTERRUPTS();
-	if (!arena_could_hold(idem_store.shared->arena, needed))
+	if (store_sweep(&idem_store))
+		return;
+
+	/* A call that must fail anyway is not worth anyone's key. */
+	if (ref->key == NULL && ref->version.status.phase != PHASE_UNKNOWN)
+		needed += ref->receipt_labels.len + ref->receipt.answer.len;
+	if (needed > KEY_BLOCK_SIZE &&
+		!arena_could_hold(idem_store.shared->arena, needed + SLACK_BYTES,
+						  store_metric(&idem_store, METRIC_EVICTABLE_BLOCKS)))
 		report_memory_full(&idem_store);
-	if (store_sweep(&idem_store) || evict_from(QUEUE_RECEIPTED, ref) ||
-		evict_from(QUEUE_MEMORY_ONLY, ref))
+
+	if (evict_from(QUEUE_RECEIPTED, ref) || evict_from(QUEUE_MEMORY_ONLY, ref))
 		return;
 	if (ref->key == NULL && store_population(&idem_store) >= idem_max_keys)
 		report_count_limit("morphreg.idem_max_keys", idem_max_keys);

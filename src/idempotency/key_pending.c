@@ -238,6 +238,29 @@ claim_key(KeyRef *ref, ClaimedKey *claimed, Claim claim, Draft *draft,
 	}
 }
 
+/* A released savepoint's draft joins its parent's, which frees the answer it replaced.
+ */
+static Draft *
+fold_released_drafts(ClaimedKey *claimed)
+{
+	Draft *top;
+
+	while ((top = claimed->top)->below != NULL &&
+		   top->below->action.subxid == top->action.subxid)
+	{
+		Draft *below = top->below;
+
+		free_version(claimed->part->arena, &below->version, version_below(below),
+					 &top->version);
+		below->version = top->version;
+		below->period = top->period;
+		claimed->top = below;
+		txn_remove(&top->action);
+		pfree(top);
+	}
+	return top;
+}
+
 /*
  * Changes a locked key that nobody else has claimed.  False, with nothing changed,
  * if there is no room.
@@ -246,7 +269,7 @@ bool
 key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 {
 	ClaimedKey *claimed = name_map_find(claimed_keys, &ref->name);
-	Draft *top = claimed ? claimed->top : NULL;
+	Draft *top = claimed ? fold_released_drafts(claimed) : NULL;
 	Draft *draft = top;
 	KeyVersion next;
 

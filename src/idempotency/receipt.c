@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "access/itup.h"
+#include "access/relscan.h"
 #include "catalog/pg_type.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
@@ -15,6 +17,8 @@
 
 #include "core/table.h"
 #include "idempotency/receipt.h"
+
+#define ROWS_PER_BATCH 1000
 
 typedef enum Column
 {
@@ -192,33 +196,57 @@ receipt_write(const KeyDigest *digest, const KeyInfo *info, bool may_exist)
 	PopActiveSnapshot();
 }
 
+/* The expiry in the scan's index entry, whose row may be long dead. */
+static TimestampTz
+indexed_expiry(IndexScanDesc scan)
+{
+	bool isnull;
+
+	return DatumGetTimestampTz(
+		index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull));
+}
+
 /*
- * Deletes up to limit expired rows, and waits for no lock.  Returns when the next one
- * expires, which may have passed.
+ * Deletes a batch of the rows that expired at *next or later, and moves *next to the
+ * first expiry that is left.  Waits for no lock: false if the table is locked.
+ *
+ * Under an old snapshot, deleted rows stay in the index.  Resuming from *next, and
+ * counting them towards the batch, keeps each batch short even then.
  */
-TimestampTz
-receipts_remove_expired(int limit)
+bool
+receipts_remove_expired(TimestampTz *next)
 {
 	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz next = NEVER;
+	TimestampTz start = *next;
+	int nvisited = 0;
+	int ndeleted = 0;
+	ScanKeyData key;
 	Table table;
 
 	if (!ConditionalLockRelationOid(extension_relation(&receipts.relation),
 									RowExclusiveLock))
-		return now + USECS_PER_SEC;
+		return false;
 
 	own_table_open(&table, &receipts, RowExclusiveLock);
-	own_table_scan(&table, &by_expiry, SnapshotSelf, NULL, 0);
-	while (next == NEVER && own_table_next(&table, ForwardScanDirection))
-	{
-		TimestampTz expiry = own_table_int(&table, COLUMN_EXPIRES_AT, NEVER);
+	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
+				TimestampTzGetDatum(start));
+	own_table_scan(&table, &by_expiry, SnapshotSelf, &key, 1);
+	table.scan->xs_want_itup = true;
+	index_rescan(table.scan, &key, 1, NULL, 0);
 
-		if (expiry > now || limit == 0)
-			next = expiry;
-		else if (own_table_delete(&table, false))
-			limit--;
+	*next = NEVER;
+	while (*next == NEVER &&
+		   index_getnext_tid(table.scan, ForwardScanDirection) != NULL)
+	{
+		TimestampTz expiry = indexed_expiry(table.scan);
+
+		/* Among equal expiries, only deleting is progress. */
+		if (expiry > now || (expiry > start ? ++nvisited : ndeleted) >= ROWS_PER_BATCH)
+			*next = expiry;
+		else if (index_fetch_heap(table.scan, table.row))
+			ndeleted += own_table_delete(&table, false);
 		CHECK_FOR_INTERRUPTS();
 	}
 	own_table_close(&table);
-	return next;
+	return true;
 }

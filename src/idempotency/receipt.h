@@ -10,6 +10,6 @@
 extern TimestampTz receipt_expiry(const KeyStatus *status);
 extern bool receipt_read(const KeyDigest *digest, KeyInfo *info);
 extern void receipt_write(const KeyDigest *digest, const KeyInfo *info, bool may_exist);
-extern TimestampTz receipts_remove_expired(int limit);
+extern bool receipts_remove_expired(TimestampTz *next);
 
 #endif

@@ -29,16 +29,17 @@
 #define LAUNCHER_NAP_MS 2000
 #define LAUNCHER_RESTART_SECONDS 10
 #define VISIT_USECS USECS_PER_SEC
-#define ROWS_PER_TRANSACTION 1000
 
 /* datconnlimit of a database whose drop was interrupted. */
 #define INVALID_DATABASE (-2)
 
-typedef struct Database
+/* What the launcher tells a sweeper. */
+typedef struct Visit
 {
-	Oid oid;
+	Oid database;
 	Oid owner;
-} Database;
+	TimestampTz first_expiry; /* no receipt there expires earlier */
+} Visit;
 
 static double sweep_interval;
 
@@ -84,33 +85,37 @@ describe_worker(const char *name, const char *function, int restart)
 	return worker;
 }
 
-static TimestampTz
-sweep_batch(void)
+/* False if there is no point in going on. */
+static bool
+sweep_batch(TimestampTz *next)
 {
-	TimestampTz next = NEVER;
+	bool swept = false;
 
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (extension_exists())
-		next = receipts_remove_expired(ROWS_PER_TRANSACTION);
+		swept = receipts_remove_expired(next);
+	else
+		*next = NEVER;
 	PopActiveSnapshot();
 	CommitTransactionCommand();
-	return next;
+	return swept;
 }
 
 void
-morphreg_sweeper_main(Datum database)
+morphreg_sweeper_main(Datum arg)
 {
 	TimestampTz arrived;
 	TimestampTz next;
+	Visit visit;
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
+	memcpy(&visit, MyBgworkerEntry->bgw_extra, sizeof(Visit));
 
 	/* So that the database's owner may end us, as DROP DATABASE ... FORCE does. */
-	memcpy(&MyProc->roleId, MyBgworkerEntry->bgw_extra, sizeof(Oid));
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid,
-											  0);
+	MyProc->roleId = visit.owner;
+	BackgroundWorkerInitializeConnectionByOid(visit.database, InvalidOid, 0);
 
 	/* Whatever the database's settings, wait for nobody and conflict with nobody. */
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET,
@@ -120,12 +125,14 @@ morphreg_sweeper_main(Datum database)
 	SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
 
 	arrived = GetCurrentTimestamp();
-	do
-		next = sweep_batch();
-	while (next <= arrived && GetCurrentTimestamp() < arrived + VISIT_USECS);
+	next = visit.first_expiry;
+	while (sweep_batch(&next) && next <= arrived &&
+		   GetCurrentTimestamp() < arrived + VISIT_USECS)
+		;
 	sweeper_expect(next);
 }
 
+/* A Visit for each. */
 static List *
 list_databases(void)
 {
@@ -145,10 +152,10 @@ list_databases(void)
 		if (form->datallowconn && form->datconnlimit != INVALID_DATABASE)
 		{
 			MemoryContext old = MemoryContextSwitchTo(caller);
-			Database *database = palloc(sizeof(Database));
+			Visit *visit = palloc(sizeof(Visit));
 
-			*database = (Database){form->oid, form->datdba};
-			databases = lappend(databases, database);
+			*visit = (Visit){form->oid, form->datdba, NEVER};
+			databases = lappend(databases, visit);
 			MemoryContextSwitchTo(old);
 		}
 	}
@@ -160,7 +167,7 @@ list_databases(void)
 }
 
 static void
-visit(const Database *database)
+send_sweeper(const Visit *visit)
 {
 	static bool complained = false;
 	BackgroundWorker worker =
@@ -168,15 +175,14 @@ visit(const Database *database)
 	BackgroundWorkerHandle *handle;
 	bool started;
 
-	worker.bgw_main_arg = ObjectIdGetDatum(database->oid);
 	worker.bgw_notify_pid = MyProcPid;
-	memcpy(worker.bgw_extra, &database->owner, sizeof(Oid));
+	memcpy(worker.bgw_extra, visit, sizeof(Visit));
 
 	started = RegisterDynamicBackgroundWorker(&worker, &handle);
 	if (started && WaitForBackgroundWorkerShutdown(handle) == BGWH_POSTMASTER_DIED)
 		proc_exit(1);
 	if (!started)
-		expect_in(database->oid, DT_NOBEGIN);
+		expect_in(visit->database, visit->first_expiry);
 	if (!started && !complained)
 		ereport(WARNING, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						  errmsg("morphreg has no worker to remove expired receipts"),
@@ -188,24 +194,31 @@ static void
 visit_databases(bool all)
 {
 	TimestampTz now = GetCurrentTimestamp();
-	bool due[NUM_EXPIRY_SLOTS];
+	TimestampTz due[NUM_EXPIRY_SLOTS];
 	bool any = false;
 	ListCell *cell;
 
 	/* Cleared before the visit, so that no commit's note is lost. */
 	for (Oid slot = 0; slot < NUM_EXPIRY_SLOTS; slot++)
 	{
-		due[slot] = all || (TimestampTz) pg_atomic_read_u64(expiry_slot(slot)) <= now;
-		if (due[slot])
-			pg_atomic_exchange_u64(expiry_slot(slot), NEVER);
-		any |= due[slot];
+		due[slot] = NEVER;
+		if (all || (TimestampTz) pg_atomic_read_u64(expiry_slot(slot)) <= now)
+			due[slot] = (TimestampTz) pg_atomic_exchange_u64(expiry_slot(slot), NEVER);
+		if (all)
+			due[slot] = DT_NOBEGIN;
+		any |= due[slot] != NEVER;
 	}
 	if (!any)
 		return;
 
 	foreach (cell, list_databases())
-		if (due[((Database *) lfirst(cell))->oid % NUM_EXPIRY_SLOTS])
-			visit(lfirst(cell));
+	{
+		Visit *visit = lfirst(cell);
+
+		visit->first_expiry = due[visit->database % NUM_EXPIRY_SLOTS];
+		if (visit->first_expiry != NEVER)
+			send_sweeper(visit);
+	}
 }
 
 void

@@ -11,6 +11,6 @@ extern void sweeper_init(void);
 extern void sweeper_expect(TimestampTz expiry);
 
 extern PGDLLEXPORT void morphreg_launcher_main(Datum arg);
-extern PGDLLEXPORT void morphreg_sweeper_main(Datum database);
+extern PGDLLEXPORT void morphreg_sweeper_main(Datum arg);
 
 #endif

@@ -97,10 +97,9 @@ pool_unlock(PoolRef *ref)
 }
 
 /* The one place where room is counted, for reads and opens alike. */
-Capacity
-pool_measure(const Pool *pool)
+static Capacity
+measure_under(const Pool *pool, const Limits *limits)
 {
-	const Limits *limits = visible_limits(pool);
 	int32 busy = pool->nslots - pool->nidle;
 	Capacity capacity = {.in_use = busy - pool->nmaintaining,
 						 .placements = pool->nplacements,
@@ -125,6 +124,31 @@ pool_measure(const Pool *pool)
 		capacity.room =
 			Max(limits->size + limits->overflow - busy - pool->noverflow, 0);
 	capacity.admits = Max(capacity.room - capacity.placements - capacity.waiting, 0);
+	return capacity;
+}
+
+Capacity
+pool_measure(const Pool *pool)
+{
+	return measure_under(pool, visible_limits(pool));
+}
+
+/*
+ * A transaction that has enlarged a pool may have taken the room kept for a placement.
+ * The placed node then gets the new room: if that is rolled back, so is the taking.
+ */
+Capacity
+pool_measure_for_placed(const Pool *pool)
+{
+	Capacity capacity = pool_measure(pool);
+
+	if (capacity.room == 0 && claimed_by_other(&pool->claim) && !capacity.closed)
+	{
+		Capacity enlarged = measure_under(pool, &pool->draft);
+
+		if (enlarged.room > 0)
+			return enlarged;
+	}
 	return capacity;
 }
 
@@ -158,12 +182,25 @@ pool_notify(Partition *part, Pool *pool, bool everyone)
 		wake_watchers(&pool_store);
 }
 
-/* Forgets placements, holds, idle slots, and which branch used which. */
+/* Ends the placements and holds that began no later than this. */
 void
-pool_forget_history(Partition *part, Pool *pool)
+pool_forget_nodes(Partition *part, Pool *pool, TimestampTz until)
 {
-	while (!dlist_is_empty(&pool->nodes))
-		node_end_wait(part, dlist_head_element(WorkNode, pool_link, &pool->nodes));
+	dlist_mutable_iter iter;
+
+	dlist_foreach_modify (iter, &pool->nodes)
+	{
+		WorkNode *node = dlist_container(WorkNode, pool_link, iter.cur);
+
+		if (node->since <= until)
+			node_end_wait(part, node);
+	}
+}
+
+/* Forgets idle slots, and which branch used which. */
+void
+pool_forget_slots(Partition *part, Pool *pool)
+{
 	slots_trim(part, pool, 0);
 	branches_trim(part, pool, 0);
 }
@@ -178,7 +215,7 @@ is_in_use(Pool *pool)
 static void
 destroy_pool(Partition *part, Pool *pool)
 {
-	pool_forget_history(part, pool);
+	pool_forget_slots(part, pool);
 	queue_remove(&pool->disuse);
 	entry_destroy(part, &pool->entry);
 }
@@ -192,7 +229,7 @@ pool_tidy(Partition *part, Pool *pool)
 	else if (!pool->committed.defined)
 		destroy_pool(part, pool);
 	else if (!is_queued(&pool->disuse))
-		queue_push(part, BY_DISUSE, &pool->disuse);
+		queue_push(part, BY_DISUSE, &pool->disuse, part->now);
 }
 
 /* With nothing locked.  Returns if it is worth trying again. */
@@ -232,7 +269,7 @@ purge_record(Partition *part, Entry *entry, void *count)
 	pool->pinned = false;
 
 	if (is_in_use(pool))
-		pool_forget_history(part, pool);
+		pool_forget_slots(part, pool);
 	else
 		destroy_pool(part, pool);
 }

@@ -102,7 +102,10 @@ static void
 apply_limits(Partition *part, Pool *pool)
 {
 	if (!pool->committed.defined && !is_claimed(&pool->claim))
-		pool_forget_history(part, pool);
+	{
+		pool_forget_nodes(part, pool, NEVER);
+		pool_forget_slots(part, pool);
+	}
 	slots_trim(part, pool, slots_to_keep(pool));
 	pool_notify(part, pool, true);
 	pool_tidy(part, pool);
@@ -117,6 +120,8 @@ commit_redefinition(TxnAction *action)
 	if (!change->claims)
 		return;
 	partition_lock(change->part);
+	if (change->pool->draft.dropped)
+		pool_forget_nodes(change->part, change->pool, change->pool->dropped_at);
 	change->pool->committed = change->pool->draft;
 	change->pool->committed.dropped = false;
 	change->pool->claim = NO_CLAIM;
@@ -170,9 +175,14 @@ set_draft(PoolRef *ref, Claim claim, Limits limits, Redefinition *change)
 		pool->claim = claim;
 	txn_add(&change->action, &redefinition_action);
 
-	/* Dropped and defined again, it starts afresh. */
-	if (limits.defined && !change->previous_draft.defined)
-		pool_forget_history(ref->part, pool);
+	/* Defined again, it starts with no slots.  Promises to others last to the commit.
+	 */
+	if (!limits.defined)
+		pool->dropped_at = ref->part->now;
+	else if (!change->previous_draft.defined)
+		pool_forget_slots(ref->part, pool);
+	if (!limits.defined && !pool->committed.defined)
+		pool_forget_nodes(ref->part, pool, NEVER);
 	pool->draft = limits;
 	pool->draft.dropped = !limits.defined || change->previous_draft.dropped;
 	slots_trim(ref->part, pool, slots_to_keep(pool));

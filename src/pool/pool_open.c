@@ -92,12 +92,12 @@ join_queue(const PoolRef *ref, Bytes labels)
  * slots and fences go out in order.  Only at its deadline does it not wait for them.
  */
 static bool
-is_my_turn(Pool *pool, const Capacity *capacity, const WorkNode *node, bool last_chance)
+is_my_turn(Pool *pool, const Capacity *capacity, bool placed, bool last_chance)
 {
 	int32 ahead = 0;
 	dlist_iter iter;
 
-	if (node_is_placed_in(node, pool))
+	if (placed)
 		return capacity->room > 0;
 	if (my_place.arrival == NULL)
 		return capacity->admits > 0;
@@ -212,18 +212,19 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 		Pool *pool;
 		Session *session;
 		Capacity capacity;
+		bool placed;
 		bool last_chance;
 		bool answered = false;
 
 		ids_prepare();
 		pool = pool_lock_defined(&ref);
-		capacity = pool_measure(pool);
+		placed = node_is_placed_in(node_find(ref.part, applicant), pool);
+		capacity = placed ? pool_measure_for_placed(pool) : pool_measure(pool);
 		session =
 			session_to_resume(ref.part, pool, applicant->branch, applicant->share);
 		last_chance = ref.part->now >= deadline;
 
-		if (session != NULL ||
-			is_my_turn(pool, &capacity, node_find(ref.part, applicant), last_chance))
+		if (session != NULL || is_my_turn(pool, &capacity, placed, last_chance))
 			answered = grant(&ref, applicant, request, labels, session,
 							 &capacity.reading, &opening);
 		else if (last_chance)
@@ -298,7 +299,7 @@ pool_capacity(const Applicant *applicant, bool *admitted)
 	Capacity capacity = pool_measure(pool_lock_defined(&ref));
 
 	*admitted =
-		is_my_turn(ref.pool, &capacity, NULL, true) ||
+		capacity.admits > 0 ||
 		session_to_resume(ref.part, ref.pool, applicant->branch, applicant->share);
 	pool_unlock(&ref);
 	return capacity;

@@ -84,7 +84,7 @@ pool_requeue(const Applicant *applicant, Bytes resume)
 	Reading reading;
 	WorkNode *node;
 
-	if (!arena_could_hold(ref.part->arena, resume.len))
+	if (!arena_could_hold(ref.part->arena, resume.len, PG_INT32_MAX))
 		report_memory_full(&pool_store);
 	for (;; pool_make_room(&ref))
 	{

@@ -58,7 +58,8 @@ typedef struct Pool
 {
 	Entry entry;
 	Limits committed;
-	Limits draft; /* what the claimant sees */
+	Limits draft;			/* what the claimant sees */
+	TimestampTz dropped_at; /* if the draft says so */
 	Claim claim;
 	int32 nslots;
 	int32 nidle;
@@ -195,10 +196,12 @@ extern Pool *pool_lock_defined(PoolRef *ref);
 extern void pool_unlock(PoolRef *ref);
 extern void pool_make_room(const PoolRef *ref);
 extern Capacity pool_measure(const Pool *pool);
+extern Capacity pool_measure_for_placed(const Pool *pool);
 extern int32 slots_to_keep(const Pool *pool);
 extern void pool_notify(Partition *part, Pool *pool, bool everyone);
 extern void pool_tidy(Partition *part, Pool *pool);
-extern void pool_forget_history(Partition *part, Pool *pool);
+extern void pool_forget_nodes(Partition *part, Pool *pool, TimestampTz until);
+extern void pool_forget_slots(Partition *part, Pool *pool);
 
 /* pool_define.c */
 extern Limits read_definition(Bytes identity);

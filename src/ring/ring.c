@@ -199,7 +199,7 @@ try_apply(const HashedName *name, const Reference *touch, int flags)
 		ring = create_ring(part, name);
 	if (ring != NULL)
 	{
-		queue_push(part, BY_LAST_ADMISSION, &ring->recency);
+		queue_push(part, BY_LAST_ADMISSION, &ring->recency, part->now);
 		applied = touch_member(part, ring, touch, flags);
 		if (!(flags & TOUCH_NO_TRIM))
 			trim(part, ring, ring_capacity);
@@ -315,6 +315,12 @@ purge_ring(Partition *part, Entry *entry, void *count)
 	free_ring(part, (Ring *) entry);
 }
 
+static int64
+evictable_bytes(void)
+{
+	return arena_used(ring_store.shared->arena);
+}
+
 Store ring_store = {
 	.name = "ring",
 	.label = "reference rings",
@@ -327,6 +333,8 @@ Store ring_store = {
 					 [METRIC_SKIPPED] = "skipped",
 					 [METRIC_EVICTED] = "evicted",
 					 [METRIC_EXPIRED] = "expired"},
+	.local_to_server = true,
+	.evictable_bytes = evictable_bytes,
 	.max_age_ms = &ring_ttl,
 	.purge_kinds = KIND_BIT(KIND_RING),
 	.purge = purge_ring,

@@ -27,6 +27,7 @@ typedef struct PendingRing
 	HashedName name;
 	dlist_node link;
 	TouchLog log;
+	bool starts_empty; /* the rings touched before it will have evicted it */
 
 	/* While committing. */
 	MinHeapNode turn;
@@ -40,6 +41,7 @@ typedef struct Batch
 	NameMap *by_name;
 	dlist_head rings; /* least recently touched first */
 	int nrings;
+	bool overflowed; /* it has dropped a ring for want of room */
 	int64 ncalls;
 	size_t bytes;
 } Batch;
@@ -74,6 +76,7 @@ pending_ring(Batch *batch, const HashedName *name)
 	{
 		ring = named_alloc(TopTransactionContext, sizeof(PendingRing), name);
 		name_map_add(&batch->by_name, TopTransactionContext, &ring->name);
+		ring->starts_empty = batch->overflowed;
 		batch->nrings++;
 		batch->bytes += sizeof(PendingRing) + name->bytes.len;
 	}
@@ -102,7 +105,10 @@ add_touch(Batch *batch, const HashedName *name, const Reference *reference, int 
 
 	while (batch->nrings > 1 &&
 		   (batch->nrings > ring_max_actors || batch->bytes > MAX_BATCH_BYTES))
+	{
 		drop_ring(batch, oldest_ring(batch));
+		batch->overflowed = true;
+	}
 }
 
 static void
@@ -139,6 +145,9 @@ commit_batch(TxnAction *action)
 		PendingRing *ring = record_of(PendingRing, turn, turns.least);
 		Reference reference = touch_reference(ring->next_touch);
 
+		if (ring->starts_empty)
+			ring_remove_all(&ring->name);
+		ring->starts_empty = false;
 		ring_apply(&ring->name, &reference, ring->next_touch->flags);
 		minheap_remove(&turns, &ring->turn);
 		await_turn(&turns, ring, touch_log_next(&ring->log, ring->next_touch));
@@ -164,6 +173,11 @@ static const TxnActionType batch_action = {
 static void
 merge_ring(Batch *batch, PendingRing *ring)
 {
+	if (ring->starts_empty)
+	{
+		drop_ring(batch, pending_ring(batch, &ring->name));
+		pending_ring(batch, &ring->name)->starts_empty = true;
+	}
 	for (Touch *touch = NULL; (touch = touch_log_next(&ring->log, touch)) != NULL;)
 	{
 		Reference reference = touch_reference(touch);
@@ -185,6 +199,7 @@ merge_released_batches(void)
 
 		dlist_foreach (iter, &batch->rings)
 			merge_ring(batch->older, dlist_container(PendingRing, link, iter.cur));
+		batch->older->overflowed |= batch->overflowed;
 		batch->older->ncalls += batch->ncalls;
 		txn_remove(&batch->action);
 		discard_batch(&batch->action, InvalidSubTransactionId);
@@ -232,10 +247,14 @@ ring_snapshot(const HashedName *name)
 	{
 		PendingRing *ring = name_map_find(batch->by_name, name);
 
-		if (ring != NULL)
+		if (ring == NULL)
+			continue;
+		pending = lcons(ring, pending);
+		ntouches += ring->log.ntouches;
+		if (ring->starts_empty)
 		{
-			pending = lcons(ring, pending);
-			ntouches += ring->log.ntouches;
+			committed.count = 0;
+			break;
 		}
 	}
 	if (pending == NIL)
@@ -297,5 +316,8 @@ void
 ring_drop_pending(void)
 {
 	for (Batch *batch = newest_batch; batch != NULL; batch = batch->older)
+	{
 		empty_batch(batch);
+		batch->overflowed = false;
+	}
 }

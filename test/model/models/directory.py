@@ -144,16 +144,12 @@ class Directory(TicketModel):
             self.unfile(instance)
             self.alive.remove(instance)
 
-    def transaction_ended(self, client, committed):
-        super().transaction_ended(client, committed)
-        self.fences = [instance for instance in self.fences if instance.guards()]
-
     def step_ended(self):
         self.was_full = len(self.alive) >= self.limit
         self.offers_committed.clear()
 
     def is_fenced(self, client, name):
-        """An instance lost this name under another transaction's guard, which still stands."""
+        """The name's last instance lost it under guard, and another transaction guards it now."""
         return any((old.type, old.key) == name and old.guards() - {client} for old in self.fences)
 
     def find_usable(self, client, name, wait):

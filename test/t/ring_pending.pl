@@ -52,7 +52,8 @@ SELECT round, n, n / (1 + round % 5 * 15) AS block, floor(random() * 3)::text AS
 FROM generate_series(1, 140) AS round, generate_series(1, round * 37 % 300) AS n;
 CREATE INDEX ON touches (round, block);
 CREATE FUNCTION fails(round int, block int) RETURNS boolean RETURN (round + block) % 6 = 0;
-CREATE FUNCTION all_rings() RETURNS text RETURN concat_ws(' | ', ring('0'), ring('1'), ring('2'));
+CREATE FUNCTION all_rings() RETURNS text[] RETURN ARRAY(
+    SELECT actor || ':' || entry FROM generate_series(0, 2) AS actor, string_to_table(ring(actor::text), ' ') AS entry);
 
 CREATE PROCEDURE one_by_one(this int) LANGUAGE plpgsql AS $$
 DECLARE
@@ -64,7 +65,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION together(this int) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION together(this int) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     FOR part IN 0..(SELECT max(block) FROM touches WHERE round = this) LOOP
         BEGIN
@@ -78,19 +79,34 @@ BEGIN
 END $$;
 SQL
 
-my (@expected, @pending, @committed);
-for my $round (1 .. 140)
+# One difference is allowed. An id that left its ring and came back within the
+# transaction may still have a name, if it is the last one that it was given.
+sub without_spared_names
 {
-	push @expected, $node->run("CALL one_by_one($round)")->value('SELECT all_rings()');
+	my ($rings, $expected, $round) = @_;
+	my %last_given = map { $_ => 1 } @{
+		$node->column(
+			q{SELECT DISTINCT ON (actor, id) actor || ':' || id || '=' || name FROM touches
+              WHERE round <= $1 AND name IS NOT NULL AND NOT fails(round, block)
+              ORDER BY actor, id, round DESC, n DESC}, $round)
+	};
+	my %nameless = map { $_ => 1 } grep { !/=/ } @{$expected};
+
+	return [ map { $last_given{$_} && $nameless{s/=.*//r} ? s/=.*//r : $_ } @{$rings} ];
 }
+
+my @expected = map { $node->run("CALL one_by_one($_)")->value('SELECT all_rings()') } 1 .. 140;
+my (@pending, @committed);
+
 $node->run('SELECT reset()');
 for my $round (1 .. 140)
 {
 	push @pending, $node->value("SELECT together($round)");
 	push @committed, $node->value('SELECT all_rings()');
 }
-is_deeply(\@pending, \@expected, 'a transaction reads its touches as if each had committed');
-is_deeply(\@committed, \@expected, 'and commits them so');
+is_deeply([ map { without_spared_names($committed[$_], $expected[$_], $_ + 1) } keys @expected ],
+	\@expected, 'touches commit together as they would one by one');
+is_deeply(\@pending, \@committed, 'and their transaction reads what it will commit');
 
 $node->run('SELECT reset()');
 $node->run(q{SELECT ring_admit('app', n::text, 1) FROM generate_series(1, 100) AS n});

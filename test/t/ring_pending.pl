@@ -51,6 +51,7 @@ SELECT round, n, n / (1 + round % 5 * 15) AS block, floor(random() * 3)::text AS
        CASE WHEN random() < round % 4 * 0.1 THEN round || '.' || n END AS name
 FROM generate_series(1, 140) AS round, generate_series(1, round * 37 % 300) AS n;
 CREATE INDEX ON touches (round, block);
+ANALYZE touches;
 CREATE FUNCTION fails(round int, block int) RETURNS boolean RETURN (round + block) % 6 = 0;
 CREATE FUNCTION all_rings() RETURNS text[] RETURN ARRAY(
     SELECT actor || ':' || entry FROM generate_series(0, 2) AS actor, string_to_table(ring(actor::text), ' ') AS entry);
@@ -84,6 +85,8 @@ SQL
 sub without_spared_names
 {
 	my ($rings, $expected, $round) = @_;
+
+	return $rings if "@{$rings}" eq "@{$expected}";
 	my %last_given = map { $_ => 1 } @{
 		$node->column(
 			q{SELECT DISTINCT ON (actor, id) actor || ':' || id || '=' || name FROM touches

@@ -192,6 +192,32 @@ SELECT pool_define('once', 9) \gset
 CREATE TABLE opened AS SELECT (pool_open('once')).*;
 SELECT is(in_use, 1::bigint, '(pool_open()).* takes one slot') FROM pool_capacity('once');
 
+-- The executor calls a set-returning function again until it says that it is done.
+SET track_functions = 'all';
+CREATE FUNCTION runs(function oid, query text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    before bigint;
+BEGIN
+    PERFORM probe.set_up();
+    before := coalesce(pg_stat_get_xact_function_calls(function), 0);
+    EXECUTE query;
+    RETURN pg_stat_get_xact_function_calls(function) - before;
+END $$;
+SELECT is_empty(format(
+    $$SELECT name FROM probe.functions WHERE proretset AND provolatile = 'v'
+      AND runs(oid, format(%L, probe.call(name))) IS DISTINCT FROM %s$$, shape, times),
+    format('each runs %s time(s) in: %s', times, shape))
+FROM (VALUES
+    ('SELECT %s, generate_series(1, 3)', 1),
+    ('SELECT %s, generate_series(1, 3) LIMIT 2', 1),
+    ('SELECT (SELECT count(*) FROM (SELECT %s, generate_series(n, 4)) AS s) FROM generate_series(1, 3) AS n', 3))
+    AS shapes (shape, times);
+
+-- A call that LIMIT cuts short is not counted above, so this looks at its effects.
+SELECT is(array_agg((SELECT (chain_append('event', 'rescan', n::text)).seq LIMIT 1)), '{1, 2, 3}',
+          'a call that was cut short runs once more for each rescan')
+FROM generate_series(1, 3) AS n;
+
 SELECT is_empty(
     $$SELECT (pg_identify_object(classid, objid, 0)).identity FROM members
       WHERE classid <> 'pg_type'::regclass

@@ -111,6 +111,11 @@ subtest 'forced parallel query' => sub {
 		  && $session->error !~ /parallel (?:operation|worker)/
 	} sort keys %{$functions};
 	is_deeply(\@failures, [], 'a wrapper that claims to be parallel safe gets a result or a refusal');
+
+	# A worker's commit would publish these, whatever became of the leader.
+	is($session->sqlstate('SELECT mislabelled($1)', $_), '25000', "a worker refuses $_")
+	  for q{SELECT ring_admit('ns', 'worker', 1)}, q{SELECT idem_begin('worker', durable => false)},
+	  q{SELECT instance_create('worker')};
 };
 
 for my $encoding (qw(LATIN1 SQL_ASCII))

@@ -91,7 +91,7 @@ subtest 'stats and reset' => sub {
 subtest 'reset among busy sessions' => sub {
 	my ($writer, $waiter) = ($node->session, $node->session);
 
-	$node->run(q{SELECT reset(), pool_open('pool'), instance_create('type'), ring_admit('', 'a', 1)});
+	$node->run(q{SELECT reset(); SELECT pool_open('pool'), instance_create('type'), ring_admit('', 'a', 1)});
 	$writer->run(q{BEGIN; SELECT idem_complete(ticket) FROM idem_begin('open', durable => false)});
 	$waiter->start(q{SELECT outcome FROM pool_open('pool', wait => '1h', xact => true)})->wait_until_blocked;
 
@@ -115,6 +115,14 @@ subtest 'a full budget' => sub {
 	like($checks->{'directory memory'}{detail}, qr/morphreg[.]directory_memory.*restart/, 'and names the setting');
 	$node->run(q{SELECT ring_admit('', 'a', 1), idem_begin('k', durable => false), pool_open('pool')});
 	like(memory_part($node), qr/^[1-9]\d+ 1 1 1$/, 'the other primitives have their own room');
+
+	$node->run(q{SELECT ring_admit('', $1, n) FROM generate_series(1, 20) AS n}, $_) for 1 .. 30;
+	$node->run('SELECT idem_complete(ticket) FROM idem_begin($1)', $_) for 1 .. 200;
+	for my $primitive (qw(ring idempotency))
+	{
+		cmp_ok($node->metric($primitive, 'memory_used'), '>', 0.9 * 64 * 1024, "$primitive fills");
+		is(checks()->{"$primitive memory"}{ok}, 1, 'which is no fault while it can evict');
+	}
 };
 
 done_testing();

@@ -11,12 +11,24 @@ use warnings;
 use Carp qw(croak);
 use DBD::Pg qw(:async);
 use DBI;
+use English qw(-no_match_vars $PID);
 use Morphreg::Wait qw(patience wait_until);
 use Scalar::Util qw(weaken);
 use Socket qw(SHUT_RDWR);
 
 # Report errors at the line of the test.
 our @CARP_NOT = qw(Morphreg::Node Morphreg::Wait);
+
+# DBD::Pg can crash when it frees a statement whose query is still running, or
+# whose connection global destruction has freed first. So free them in good time.
+my @sessions;
+
+END
+{
+	$_->_free_statement for grep { defined } @sessions;
+}
+
+sub DESTROY { my ($self) = @_; return $self->_free_statement }
 
 # The timeout turns a hang into a failure.
 sub server_options
@@ -37,8 +49,10 @@ sub new
 	$dbh->{pg_placeholder_dollaronly} = 1;
 	$dbh->{pg_errorlevel} = 1;
 
-	my $self = bless { dbh => $dbh, node => $node, pid => $dbh->{pg_pid} }, $class;
+	my $self = bless { dbh => $dbh, node => $node, pid => $dbh->{pg_pid}, process => $PID }, $class;
 	weaken $self->{node};
+	push @sessions, $self;
+	weaken $sessions[-1];
 	return $self;
 }
 
@@ -135,7 +149,7 @@ sub disconnect
 {
 	my ($self) = @_;
 
-	delete $self->{statement};
+	$self->_free_statement;
 	$self->{dbh}->disconnect;
 	return $self->wait_until_gone;
 }
@@ -162,6 +176,20 @@ sub wait_until_gone
 
 	wait_until("backend $self->{pid} has exited", sub { !kill 0, $self->pid });
 	return $self;
+}
+
+sub _free_statement
+{
+	my ($self) = @_;
+	my $statement = delete $self->{statement} or return;
+
+	# A forked child must leave its parent's connection alone.
+	if ($self->{process} == $PID && $self->{dbh}{Active} && $self->{dbh}{pg_async_status} == 1)
+	{
+		$self->hang_up if $self->{dbh}{pg_socket} >= 0;
+		$statement->pg_result;
+	}
+	return;
 }
 
 sub _signal

@@ -147,7 +147,7 @@ SELECT ok(NOT durable AND expires_at - reserved_at >= '5h', 'ttl and durable app
 FROM idem_keys WHERE key = 'opt';
 
 SELECT counter('seen') AS seen, counter('busy') AS busy, counter('replayed') AS replayed \gset
-SELECT emitted('a') AS one, emitted('lost') AS two, again('lost'), idem_intercept('{}') \gset
+SELECT emitted('a') AS one, emitted('lost') AS two, again('lost') FROM idem_intercept('{}') \gset
 SELECT is(idem_status(),
           format('idem(keys=%s seen=%s replayed=%s busy=%s evicted=%s uncorrelated=%s)',
                  counter('entries'), :seen + 3, :replayed + 1, :busy + 2, counter('evicted'),

@@ -119,7 +119,7 @@ subtest 'a key that is not durable takes no transaction id and writes no WAL' =>
 
 		$node->run(q{SELECT renew($1, '1h'), idem_release($1)}, reserve($node, $key, durable => $durable));
 		answer($node, $key, '1', durable => $durable);
-		$node->run('SELECT idem_begin($1), idem_forget($1)', $key);
+		$node->run('SELECT idem_forget($1) FROM idem_begin($1)', $key);
 		return $before eq $node->value($position);
 	};
 

@@ -65,6 +65,15 @@ subtest 'the order' => sub {
 	is(outcome($node, 'reserved'), 'busy', 'and a reservation holds');
 };
 
+subtest 'a lapsed lease counts from its end, though nobody has looked' => sub {
+	empty();
+	reserve($node, 'lapsed', @volatile, lease => '1ms');
+	$node->run('SELECT pg_sleep(0.002)');
+	answer($node, 'younger', '1', @volatile);
+	reserve($node, "new$_", @volatile) for 1 .. 6;
+	is(in_memory(), 'younger', 'so it goes before a later answer');
+};
+
 subtest 'keys that a transaction is changing are skipped' => sub {
 	empty();
 	my @tickets = map { reserve($node, "changing $_") } 1 .. 7;
@@ -108,6 +117,34 @@ subtest 'the memory budget evicts as the count does' => sub {
 
 	empty();
 	is($node->metric('idempotency', 'memory_used'), 0, 'and nothing has leaked');
+};
+
+subtest 'no key is evicted in vain' => sub {
+	my $before = evicted();
+	my $ticket = reserve($node, 'target', @volatile);
+
+	reserve($node, "flying $_", @volatile) for 1 .. 300;
+	answer($node, "answered $_", '1', @volatile) for 1 .. 50;
+	is(complete($node, $ticket, '"' . 'x' x 150_000 . '"'),
+		'53400', 'a reply that keys in flight leave no room for is refused');
+	is(evicted() - $before, 0, 'before anything is evicted');
+
+	$node->run(
+		q{DO $$
+          DECLARE
+              t text := (idem_intercept('{"idempotencyKey": "chatty", "id": 1}')).ticket;
+          BEGIN
+              FOR n IN 1 .. 3000 LOOP
+                  BEGIN
+                      PERFORM idem_observe(t, jsonb_build_object('id', 1, 'n', n));
+                  EXCEPTION WHEN division_by_zero THEN
+                  END;
+              END LOOP;
+              PERFORM idem_finish(t);
+          END $$});
+	is(outcome($node, 'chatty'), 'replay {"n": 3000, "id": 1}', 'a subtransaction for each line');
+	is(evicted() - $before, 0, 'does not keep every line in memory');
+	empty();
 };
 
 subtest 'a lower limit takes effect with the next key' => sub {

@@ -91,6 +91,26 @@ subtest 'a late answer waits for an uncommitted takeover' => sub {
 	is($waiter->collect_sqlstate, 'MR001', 'and loses');
 };
 
+subtest 'a receipt that is answered and evicted while it is being read' => sub {
+	my $ticket = $node->value(q{SELECT ticket FROM idem_intercept('{"idempotencyKey": "read", "id": 1}')});
+
+	# A line too long for its row lets a lock on the TOAST index stop the reader half way.
+	$node->run(
+		q{SELECT idem_observe($1, jsonb_build_object('id', 1, 'x', array_agg(md5(n::text))))
+          FROM generate_series(1, 500) AS n}, $ticket);
+	lapse('read', $ticket);
+	$node->run('SELECT reset()');
+	my $toast = $node->value(q{SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'idem_receipts'});
+
+	$holder->run("BEGIN; REINDEX INDEX ${toast}_index");
+	$waiter->start(begin_query('read', retry => 1))->wait_until_blocked('Lock');
+	kill 'STOP', $waiter->pid;
+	complete($holder, $ticket, '1');
+	$holder->run('COMMIT')->run('SELECT reset()');
+	kill 'CONT', $waiter->pid;
+	is($waiter->collect_row->{outcome}, 'replay', 'is read again');
+};
+
 subtest 'a key that an open transaction has changed stays put' => sub {
 	my $ticket = reserve($node, 'pinned', ttl => '1ms');
 

@@ -71,6 +71,23 @@ subtest 'their space is used again after a vacuum' => sub {
 	cmp_ok($sizes[-1], '<', 2 * $sizes[0], "five times the keys, little more space: @sizes");
 };
 
+subtest 'an old snapshot does not make each batch reread the ones before' => sub {
+	my $reads = q{SELECT idx_tup_read FROM pg_stat_all_indexes
+                  WHERE indexrelname = 'idem_receipts_expires_at_idx'};
+	my $reads_once_swept = sub {
+		await_sweep($node);
+		$node->wait_for(
+			q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'morphreg sweeper'});
+		return $node->value($reads);
+	};
+	my $before = $reads_once_swept->();
+	my $reader = $node->session->run('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+
+	write_expiring($node, 10_000);
+	my $count = $reads_once_swept->() - $before;
+	ok($count >= 10_000 && $count < 20_000, "10000 rows took $count index reads");
+};
+
 subtest 'only what has expired goes, and no transaction is held up' => sub {
 	my $user = $node->session;
 

@@ -30,10 +30,11 @@ END
 
 sub DESTROY { my ($self) = @_; return $self->_free_statement }
 
-# The timeout turns a hang into a failure.
+# The timeout turns a hang into a failure. Its alarm also wakes a sleeping
+# backend, which would hide a lost wake-up, so it comes after patience has run out.
 sub server_options
 {
-	return '-c search_path=public,morphreg -c statement_timeout=' . patience() . 's';
+	return '-c search_path=public,morphreg -c statement_timeout=' . 2 * patience() . 's';
 }
 
 sub new

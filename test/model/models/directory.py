@@ -122,7 +122,10 @@ class Directory(TicketModel):
     def file(self, instance, key):
         instance.key = key
         self.filed[instance.type, key] = instance
-        self.fences = [old for old in self.fences if (old.type, old.key) != (instance.type, key)]
+        self.lift_fences((instance.type, key))
+
+    def lift_fences(self, name):
+        self.fences = [old for old in self.fences if (old.type, old.key) != name]
 
     def unfile(self, instance):
         filed = self.is_filed(instance)
@@ -193,6 +196,7 @@ class Directory(TicketModel):
             return self.hand_out(client, instance, False, **lifetime)
         if self.is_fenced(client, (type, key)):
             raise Waits("Extension") if wait == LONG else Refused("55P03")
+        self.lift_fences((type, key))
         instance = self.build(client, type, state, owner)
         instance.hydration, instance.host = "pending", host
         self.file(instance, key)

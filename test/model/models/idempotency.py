@@ -50,6 +50,7 @@ class Key:
     writer: object = None
     draft: Record = None  # what the writer sees
     released: bool = False  # by the writer
+    restored: int = 0  # when a change to it was last rolled back
 
     def needs_memory(self):
         return self.writer is not None or self.public not in (None, self.receipt)
@@ -131,10 +132,10 @@ class Idempotency(Model):
         if not spare:
             raise Refused("53400")
         victim = min(spare, key=lambda key: key.public.settled)
-        if victim is not min(spare, key=lambda key: key.public.born):
-            raise Unspecified(
-                "the key begun first is not the key answered first: either is the oldest"
-            )
+        begun_first = min(spare, key=lambda key: key.public.born)
+        left_alone_longest = min(spare, key=lambda key: max(key.public.settled, key.restored))
+        if not (victim is begun_first is left_alone_longest):
+            raise Unspecified("which key is the oldest depends on what its age is counted from")
         victim.public = victim.receipt
 
     def write(self, client, name, record, begins=False):
@@ -155,6 +156,7 @@ class Idempotency(Model):
 
         def undo():
             key.writer, key.draft, key.released = before
+            key.restored = self.now()
             if begins:
                 key.draft = self.abandoned(record)
             if shown:

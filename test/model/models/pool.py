@@ -218,6 +218,7 @@ class Pools(TicketModel):
                 self.dropped(pool)
 
         pool.editor, pool.draft = client, limits
+        self.trim(pool)
         client.defer(commit=publish, rollback=undo)
 
     def editable(self, client, identity):

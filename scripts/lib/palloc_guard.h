@@ -30,6 +30,7 @@ guarded_alloc(MemoryContext context, Size size, int flags)
 #define palloc(size) guarded_alloc(CurrentMemoryContext, size, 0)
 #define palloc0(size) guarded_alloc(CurrentMemoryContext, size, MCXT_ALLOC_ZERO)
 #define MemoryContextAlloc(context, size) guarded_alloc(context, size, 0)
-#define MemoryContextAllocZero(context, size) guarded_alloc(context, size, MCXT_ALLOC_ZERO)
+#define MemoryContextAllocZero(context, size)                                          \
+	guarded_alloc(context, size, MCXT_ALLOC_ZERO)
 
 #endif

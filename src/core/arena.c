@@ -233,7 +233,9 @@ blob_equals(Arena *arena, Blob blob, Bytes value)
 	uint32 payload = block_payload(arena);
 	BlockRef ref = blob.first;
 
-	if (blob.size != (value.data ? value.len + 1 : 0))
+	if (value.data == NULL)
+		return blob_is_null(blob);
+	if (blob.size != value.len + 1)
 		return false;
 	for (uint32 done = 0; done < value.len; done += payload)
 	{

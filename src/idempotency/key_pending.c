@@ -270,11 +270,11 @@ key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 {
 	ClaimedKey *claimed = name_map_find(claimed_keys, &ref->name);
 	Draft *top = claimed ? fold_released_drafts(claimed) : NULL;
-	Draft *draft = top;
+	bool stacks = top == NULL || top->action.subxid != claim.subxid;
+	Draft *draft =
+		stacks ? MemoryContextAllocZero(TopTransactionContext, sizeof(Draft)) : top;
 	KeyVersion next;
 
-	if (top == NULL || top->action.subxid != claim.subxid)
-		draft = MemoryContextAllocZero(TopTransactionContext, sizeof(Draft));
 	if (claimed == NULL)
 	{
 		claimed = named_alloc(TopTransactionContext, sizeof(ClaimedKey), &ref->name);
@@ -284,16 +284,16 @@ key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 	{
 		if (top == NULL)
 			forget_claimed_key(claimed);
-		if (draft != top)
+		if (stacks)
 			pfree(draft);
 		return false;
 	}
 
-	if (draft != top)
+	if (stacks)
 		draft->began = revision->labels.data != NULL;
 	if (top == NULL)
 		claim_key(ref, claimed, claim, draft, &next);
-	if (draft == top)
+	if (!stacks)
 		free_version(ref->part->arena, &draft->version, version_below(draft), &next);
 	else
 	{

@@ -48,7 +48,8 @@ static void
 trim(Replay *replay)
 {
 	for (; replay->nslots > ring_capacity; replay->nslots--)
-		dlist_pop_head_node(&replay->slots)->next = NULL;
+		dlist_container(ReplaySlot, link, dlist_pop_head_node(&replay->slots))
+			->in_ring = false;
 }
 
 /* What ring_apply() would do. */
@@ -57,13 +58,14 @@ replay_touch(Replay *replay, const Reference *touch, int flags, int64 order)
 {
 	ReplaySlot *slot = slot_for(replay, touch->id);
 
-	if (slot->link.next != NULL)
+	if (slot->in_ring)
 		dlist_delete(&slot->link);
 	else
 	{
 		/* A ringful of other ids has pushed this one out, wherever it stood. */
 		slot->name_is_final = replay->nslots++ >= ring_capacity;
 		slot->reference.name = NO_BYTES;
+		slot->in_ring = true;
 	}
 	dlist_push_tail(&replay->slots, &slot->link);
 	slot->reference.touched_at = touch->touched_at;

@@ -9,9 +9,10 @@
 
 typedef struct ReplaySlot
 {
-	dlist_node link;		 /* next is NULL once the id has been pushed out */
+	dlist_node link;		 /* while it is in the ring */
 	struct ReplaySlot *next; /* in its bucket */
 	Reference reference;
+	bool in_ring;
 	bool name_is_final; /* whatever name the id had before the replay */
 	int64 order;		/* of its last touch */
 } ReplaySlot;

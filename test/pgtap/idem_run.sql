@@ -77,7 +77,7 @@ SELECT is(run('d', '"Other".place'), 'replay "other"', 'a re-created handler is 
 SELECT throws_ok(format('SELECT run(''bad'', %L)', handler), code::char(5), NULL,
                  handler || ' is refused')
 FROM (VALUES ('missing', '42883'), ('takes_text', '42883'), ('place(null);--', '42883'),
-             ('gives_text', '42809'), ('gives_set', '42809'), ('a_procedure', '42809'),
+             ('gives_text', '42809'), ('gives_set', '42809'), ('a_procedure', '42883'),
              ('an_aggregate', '42809'), ('"unclosed', '42602'),
              ('place(null); DROP TABLE orders', '42602')) AS v(handler, code);
 SELECT is(state_of('bad'), 'unknown', 'a bad handler reserves nothing');

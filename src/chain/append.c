@@ -17,6 +17,17 @@
 
 #include "chain/records.h"
 
+#define NUM_SEQ_HINTS 4096
+
+/* Where this session last appended, by lock key.  Only a hint: chains share slots. */
+static int64 seq_hints[NUM_SEQ_HINTS];
+
+static int64 *
+seq_hint(const ChainLock *lock)
+{
+	return &seq_hints[(uint64) chain_advisory_key(lock->digest) % NUM_SEQ_HINTS];
+}
+
 /* A transaction must not build on a record that it cannot see. */
 static void
 check_head_visible(Table *table)
@@ -56,8 +67,9 @@ remember_append(LastAppend *last, const Record *record)
 }
 
 static Head
-true_head(Records *records, const LastAppend *last)
+true_head(Records *records, const ChainLock *lock)
 {
+	const LastAppend *last = &lock->last_append;
 	Head head;
 
 	/* Undoing the last append takes a rollback or another command. */
@@ -65,7 +77,7 @@ true_head(Records *records, const LastAppend *last)
 		last->command == GetCurrentCommandId(false))
 		return (Head){last->seq, bytes_copy(bytes_of(last->hash, sizeof(last->hash)))};
 
-	head = records_find_head(records, last->seq);
+	head = records_find_head(records, last->seq, *seq_hint(lock));
 	if (head.seq > 0 && IsolationUsesXactSnapshot())
 		check_head_visible(&records->table);
 	return head;
@@ -84,7 +96,7 @@ chain_append(const Chain *chain, Bytes content)
 	lock = chain_lock(chain, true);
 
 	records_open(&records, chain, SnapshotSelf, RowExclusiveLock);
-	head = true_head(&records, &lock->last_append);
+	head = true_head(&records, lock);
 	check_head_intact(head);
 
 	record = (Record){
@@ -102,5 +114,6 @@ chain_append(const Chain *chain, Bytes content)
 	records_close(&records);
 
 	remember_append(&lock->last_append, &record);
+	*seq_hint(lock) = record.seq;
 	return record;
 }

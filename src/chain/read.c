@@ -36,7 +36,7 @@ chain_head(const Chain *chain)
 	Head head;
 
 	begin_reading(&records, chain);
-	head = records_find_head(&records, 0);
+	head = records_find_head(&records, 0, 0);
 	end_reading(&records);
 	return head;
 }

@@ -158,12 +158,13 @@ seek_head_before_long_run(Records *records)
 	return seek_last_between(records, 1, high);
 }
 
+/* Finds the head if its seq is at least this. */
 static bool
-seek_head(Records *records)
+seek_head(Records *records, int64 first)
 {
 	IndexScanDesc scan;
 
-	scan_between(records, 1, PG_INT64_MAX);
+	scan_between(records, first, PG_INT64_MAX);
 	scan = records->table.scan;
 
 	/* Otherwise the index would cross a run of dead entries without our knowing. */
@@ -185,13 +186,18 @@ head_is_at(Records *records, int64 seq)
 		   own_table_int(&records->table, COLUMN_SEQ, 0) == seq;
 }
 
-/* Leaves the scan on the head, if there is one.  A right guess saves the search. */
+/*
+ * Leaves the scan on the head, if there is one.  The guesses only save time: a B-tree
+ * scan checks every entry on its first page that is in range, so the range should be
+ * narrow.
+ */
 Head
-records_find_head(Records *records, int64 likely_seq)
+records_find_head(Records *records, int64 likely_seq, int64 earlier_seq)
 {
 	Head head;
 
-	if (!head_is_at(records, likely_seq) && !seek_head(records))
+	if (!head_is_at(records, likely_seq) &&
+		!(earlier_seq > 1 && seek_head(records, earlier_seq)) && !seek_head(records, 1))
 		return chain_origin;
 
 	head.seq = own_table_int(&records->table, COLUMN_SEQ, 0);

@@ -27,7 +27,7 @@ extern void records_scan_all(Records *records);
 extern bool records_next(Records *records);
 extern Record records_current(Records *records);
 
-extern Head records_find_head(Records *records, int64 likely_seq);
+extern Head records_find_head(Records *records, int64 likely_seq, int64 earlier_seq);
 extern void records_insert(Records *records, const Record *record);
 
 #endif

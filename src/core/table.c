@@ -146,31 +146,39 @@ is_simple_index(Relation index)
 		   heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL);
 }
 
-/* Setting up the executor is a tenth of an insert: skip it for a lone, simple index. */
+static void
+insert_into_simple_index(Table *table, Relation index, TupleTableSlot *slot)
+{
+	Form_pg_index form = index->rd_index;
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+
+	for (int i = 0; i < form->indnatts; i++)
+		values[i] = slot_getattr(slot, form->indkey.values[i], &nulls[i]);
+	index_insert(index, values, nulls, &slot->tts_tid, table->relation,
+				 form->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, NULL);
+}
+
+/* Setting up the executor is a tenth of an insert: skip it if all indexes are simple.
+ */
 static bool
 index_row_directly(Table *table, TupleTableSlot *slot)
 {
-	List *indexes = RelationGetIndexList(table->relation);
-	Datum values[INDEX_MAX_KEYS];
-	bool nulls[INDEX_MAX_KEYS];
-	Relation index;
-	bool simple;
+	List *indexes = NIL;
+	bool simple = true;
+	ListCell *cell;
 
-	if (list_length(indexes) != 1)
-		return false;
-	index = index_open(linitial_oid(indexes), RowExclusiveLock);
-	simple = is_simple_index(index);
-	if (simple)
+	foreach (cell, RelationGetIndexList(table->relation))
 	{
-		Form_pg_index form = index->rd_index;
-
-		for (int i = 0; i < form->indnatts; i++)
-			values[i] = slot_getattr(slot, form->indkey.values[i], &nulls[i]);
-		index_insert(index, values, nulls, &slot->tts_tid, table->relation,
-					 form->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false,
-					 NULL);
+		indexes = lappend(indexes, index_open(lfirst_oid(cell), RowExclusiveLock));
+		simple &= is_simple_index(llast(indexes));
 	}
-	index_close(index, NoLock);
+	foreach (cell, indexes)
+	{
+		if (simple)
+			insert_into_simple_index(table, lfirst(cell), slot);
+		index_close(lfirst(cell), NoLock);
+	}
 	return simple;
 }
 

@@ -241,6 +241,16 @@ lock_ring(const HashedName *name, Partition **part)
 	return ring;
 }
 
+bool
+ring_exists(const HashedName *name)
+{
+	Partition *part;
+	bool exists = lock_ring(name, &part) != NULL;
+
+	partition_unlock(part);
+	return exists;
+}
+
 /* Most recent first. */
 References
 ring_read(const HashedName *name)

@@ -54,6 +54,7 @@ extern int ring_max_actors;
 
 /* ring.c: rings as everyone sees them */
 extern void ring_apply(const HashedName *ring, const Reference *touch, int flags);
+extern bool ring_exists(const HashedName *name);
 extern References ring_read(const HashedName *ring);
 extern bool ring_remove(const HashedName *ring, Bytes id);
 extern void ring_remove_all(const HashedName *ring);

@@ -119,18 +119,37 @@ empty_batch(Batch *batch)
 }
 
 static void
-await_turn(MinHeap *turns, PendingRing *ring, Touch *touch)
+apply_next_touch(PendingRing *ring)
 {
-	ring->next_touch = touch;
-	if (touch != NULL)
-		minheap_add(turns, &ring->turn, touch->order);
+	Reference reference = touch_reference(ring->next_touch);
+
+	if (ring->starts_empty)
+		ring_remove_all(&ring->name);
+	ring->starts_empty = false;
+	ring_apply(&ring->name, &reference, ring->next_touch->flags);
+	ring->next_touch = touch_log_next(&ring->log, ring->next_touch);
 }
 
-/* Merges the logs back into call order, which decides what is evicted. */
+static bool
+exceeds_actor_limit(Batch *batch)
+{
+	int64 nrings = store_population(&ring_store);
+	dlist_iter iter;
+
+	dlist_foreach (iter, &batch->rings)
+		nrings += !ring_exists(&dlist_container(PendingRing, link, iter.cur)->name);
+	return nrings > ring_max_actors;
+}
+
+/*
+ * Ring by ring is kinder to the processor's caches.  But if new rings may evict others,
+ * call order decides which, so then the logs are merged back into it.
+ */
 static void
 commit_batch(TxnAction *action)
 {
 	Batch *batch = (Batch *) action;
+	bool may_evict = batch->nrings > 1 && exceeds_actor_limit(batch);
 	MinHeap turns = {NULL};
 	dlist_iter iter;
 
@@ -138,19 +157,20 @@ commit_batch(TxnAction *action)
 	{
 		PendingRing *ring = dlist_container(PendingRing, link, iter.cur);
 
-		await_turn(&turns, ring, touch_log_next(&ring->log, NULL));
+		ring->next_touch = touch_log_next(&ring->log, NULL);
+		while (ring->next_touch != NULL && !may_evict)
+			apply_next_touch(ring);
+		if (ring->next_touch != NULL)
+			minheap_add(&turns, &ring->turn, ring->next_touch->order);
 	}
 	while (turns.least != NULL)
 	{
 		PendingRing *ring = record_of(PendingRing, turn, turns.least);
-		Reference reference = touch_reference(ring->next_touch);
 
-		if (ring->starts_empty)
-			ring_remove_all(&ring->name);
-		ring->starts_empty = false;
-		ring_apply(&ring->name, &reference, ring->next_touch->flags);
 		minheap_remove(&turns, &ring->turn);
-		await_turn(&turns, ring, touch_log_next(&ring->log, ring->next_touch));
+		apply_next_touch(ring);
+		if (ring->next_touch != NULL)
+			minheap_add(&turns, &ring->turn, ring->next_touch->order);
 	}
 	store_count(&ring_store, METRIC_ADMITTED, batch->ncalls);
 	newest_batch = NULL;

@@ -81,9 +81,10 @@ def report_calls(db, options):
 
 
 def report_growth(db, options):
-    heading("Ten times the", "n", "µs a call at n", "at 10 n", "ratio")
-    for label, count, small, large in in_server.growth_costs(db, options.rounds):
-        row(label, f"{count:,}", judged(small), judged(large), judged(large / small, at_most=1.3))
+    heading("Ten times the", "n", "µs a call at n", "× at 10 n, same calls", "× spread over all")
+    for label, count, rounds in in_server.growth_costs(db, options.rounds):
+        ratios = [judged(median_ratio(rounds, i, 0), at_most=1.3) for i in range(1, len(rounds[0]))]
+        row(label, f"{count:,}", judged(median_of(rounds, 0)), *[*ratios, ""][:2])
 
 
 def report_footprint(db, options):

@@ -5,17 +5,18 @@ import time
 
 from workloads import CONTENT, HASH
 
-CALLS = 200_000
+CALLS = 100_000
+REPEATS = 3  # in each round: these runs are short, and the machine is never quite still
 APPENDS = 50_000
 
-# Each reads its arguments from the table "calls", where a is one of some number of names.
-ADMIT = "SELECT count({schema}.ring_admit('n', a, b, 'Acme Corporation')) FROM calls"
+# Each reads its arguments from a table of calls, where a is one of some number of names.
+ADMIT = "SELECT count({schema}.ring_admit('n', a, b, 'Acme Corporation')) FROM {calls}"
 ACQUIRE = """SELECT count({schema}.instance_release(ticket))
-             FROM (SELECT ({schema}.instance_acquire('t', a)).ticket FROM calls) AS taken"""
+             FROM (SELECT ({schema}.instance_acquire('t', a)).ticket FROM {calls}) AS taken"""
 OPEN = """SELECT count({schema}.pool_close(ticket))
-          FROM (SELECT ({schema}.pool_open(a)).ticket FROM calls) AS taken"""
+          FROM (SELECT ({schema}.pool_open(a)).ticket FROM {calls}) AS taken"""
 BEGIN = """SELECT count(outcome)
-           FROM (SELECT ({schema}.idem_begin(a, durable => false)).outcome FROM calls) AS begun"""
+           FROM (SELECT ({schema}.idem_begin(a, durable => false)).outcome FROM {calls}) AS begun"""
 APPEND = f"""SELECT count((r).seq) FROM (SELECT morphreg.chain_append('event', %s, '{CONTENT}') r
                                          FROM generate_series(1, %s)) AS appended"""
 INSERT = f"""INSERT INTO ceiling.chain_records
@@ -32,13 +33,13 @@ FILL_POOLS = f"SELECT count(morphreg.pool_define(i::text, 4)) {NAMES}"
 FILL_KEYS = f"""SELECT count(morphreg.idem_complete(ticket, '1'))
                 {NAMES}, morphreg.idem_begin(i::text, durable => false)"""
 
-# What grows, how to make n of it, the smaller n, the calls, and whether they range over all n.
+# What grows, how to make n of it, the smaller n, the calls.
 GROWTH = [
-    ("actors", FILL_RINGS, 400, ADMIT, True),
-    ("keys", FILL_KEYS, 10_000, BEGIN, True),
-    ("instances", FILL_INSTANCES, 9_000, ACQUIRE, True),
-    ("pools", FILL_POOLS, 1_000, OPEN, True),
-    ("tickets held by one connection", FILL_TICKETS, 9_000, ACQUIRE, False),
+    ("actors", FILL_RINGS, 400, ADMIT),
+    ("keys", FILL_KEYS, 10_000, BEGIN),
+    ("instances", FILL_INSTANCES, 9_000, ACQUIRE),
+    ("pools", FILL_POOLS, 1_000, OPEN),
+    ("tickets held by one connection", FILL_TICKETS, 9_000, ACQUIRE),
 ]
 
 NAME, VALUE = "lpad(i::text, 40)", "to_jsonb(repeat('v', 98))"
@@ -75,30 +76,31 @@ def seconds(db, query, arguments=None):
     return time.perf_counter() - started
 
 
-def prepare_calls(db, names):
-    db.execute("DROP TABLE IF EXISTS calls")
+def prepare_calls(db, table, names):
+    db.execute(f"DROP TABLE IF EXISTS {table}")
     db.execute(
-        f"CREATE TABLE calls AS SELECT ceil(random() * {names})::text AS a,"
+        f"CREATE TABLE {table} AS SELECT ceil(random() * {names})::text AS a,"
         f" ceil(random() * 500)::text AS b FROM generate_series(1, {CALLS})"
     )
-    db.execute("VACUUM FREEZE calls")
+    db.execute(f"VACUUM FREEZE {table}")
 
 
-def microseconds(db, query, schema="morphreg"):
-    return seconds(db, query.format(schema=schema)) / CALLS * 1e6
+def microseconds(db, query, schema="morphreg", calls="calls"):
+    return seconds(db, query.format(schema=schema, calls=calls)) / CALLS * 1e6
 
 
 def call_costs(db, rounds):
     """Yields a label, the target, and microseconds for morphreg and for the ceiling."""
     db.execute(FILL_POOLS, [1000])
-    prepare_calls(db, 1000)
+    prepare_calls(db, "calls", 1000)
     for label, target, query in [
         ("ring admit", 1, ADMIT),
         ("directory acquire and release", 2, ACQUIRE),
         ("pool open and close", 2, OPEN),
     ]:
         pairs = [
-            (microseconds(db, query), microseconds(db, query, "ceiling")) for _ in range(rounds)
+            (microseconds(db, query), microseconds(db, query, "ceiling"))
+            for _ in range(rounds * REPEATS)
         ]
         yield label, target, *map(statistics.median, zip(*pairs, strict=True))
 
@@ -114,27 +116,37 @@ def chain_costs(db, rounds):
     return statistics.median(ratios), statistics.median(rates)
 
 
-def growth_costs(db, rounds):
-    """Yields what grew, the smaller count, and microseconds a call at it and at ten times it."""
-    for label, fill, count, query, ranges in GROWTH:
-        costs = {count: [], count * 10: []}
-        for entries in [*costs] * rounds:
-            db.execute("SELECT morphreg.reset()")
-            db.execute(fill, [entries])
-            prepare_calls(db, entries if ranges else 1000)
-            costs[entries].append(microseconds(db, query))
-        yield label, count, *map(statistics.median, costs.values())
+def cost_among(db, fill, entries, query, tables):
+    db.execute("SELECT morphreg.reset()")
+    db.execute(fill, [entries])
+    return [
+        statistics.median(microseconds(db, query, calls=table) for _ in range(REPEATS))
+        for table in tables
+    ]
 
-    costs = {20_000: [], 200_000: []}
-    for length in costs:
+
+def growth_costs(db, rounds):
+    """Yields what grew, n, and rounds of microseconds a call: at n entries, at 10 n with
+    the same calls, and at 10 n with calls that range over them all."""
+    for label, fill, count, query in GROWTH:
+        prepare_calls(db, "calls", count)
+        prepare_calls(db, "spread", count * 10)
+        costs = [
+            cost_among(db, fill, count, query, ["calls"])
+            + cost_among(db, fill, count * 10, query, ["calls", "spread"])
+            for _ in range(rounds)
+        ]
+        yield label, count, costs
+
+    lengths = (20_000, 200_000)
+    for length in lengths:
         db.execute(APPEND, [f"long {length}", length])
-    for length in [*costs] * rounds:
-        # A statement for each append, so that each finds the head for itself.
-        loop = f"""DO $$ BEGIN FOR i IN 1..1000 LOOP
-                   PERFORM morphreg.chain_append('event', 'long {length}', 'x');
-                   SET LOCAL synchronous_commit = off; COMMIT; END LOOP; END $$"""
-        costs[length].append(seconds(db, loop) * 1000)
-    yield "chain length", 20_000, *map(statistics.median, costs.values())
+    # A transaction for each append, so that each finds the head for itself.
+    loop = """DO $$ BEGIN FOR i IN 1..1000 LOOP
+              PERFORM morphreg.chain_append('event', 'long {}', 'x');
+              SET LOCAL synchronous_commit = off; COMMIT; END LOOP; END $$"""
+    costs = [[seconds(db, loop.format(n)) * 1000 for n in lengths] for _ in range(rounds * REPEATS)]
+    yield "chain length", lengths[0], costs
 
 
 def footprints(db):

@@ -18,8 +18,6 @@ max_wal_size = 8GB
 checkpoint_timeout = 1h
 autovacuum = off  # the benchmark vacuums between runs, so that no run pays for another
 jit = off
-morphreg.idem_max_keys = 1000000
-morphreg.idem_memory = 400MB
 """
 
 CEILING_SYMBOLS = {

@@ -82,8 +82,7 @@ void
 unlock_and_await_claim(Partition *part, Claim claim, Claim *awaited)
 {
 	partition_unlock(part);
-	if (claim.subxid != TopSubTransactionId &&
-		memcmp(&claim, awaited, sizeof(Claim)) != 0)
+	if (claim.subxid != TopSubTransactionId && !claims_equal(&claim, awaited))
 	{
 		LOCKTAG tag = subtransaction_tag(claim);
 

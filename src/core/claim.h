@@ -35,6 +35,12 @@ claimed_by_other(const Claim *claim)
 	return is_claimed(claim) && claim->backend != compat_my_backend();
 }
 
+static inline bool
+claims_equal(const Claim *a, const Claim *b)
+{
+	return a->backend == b->backend && a->lxid == b->lxid && a->subxid == b->subxid;
+}
+
 extern Claim prepare_claim(void);
 extern void unlock_and_await_claim(Partition *part, Claim claim, Claim *awaited);
 extern void claims_end_subtransaction(SubTransactionId subxid, bool committed);

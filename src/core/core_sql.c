@@ -28,9 +28,10 @@ PG_FUNCTION_INFO_V1(morphreg_check_install);
 static Scope
 enter_for_ticket(void)
 {
-	require_preload();
+	Scope scope = enter_scope();
+
 	require_primary("tickets");
-	return current_scope();
+	return scope;
 }
 
 /* NULL if no store issues tickets like this one. */
@@ -90,10 +91,8 @@ morphreg_reset(PG_FUNCTION_ARGS)
 	int first = 0;
 	int last = nstores - 1;
 	int64 removed = 0;
-	Scope scope;
+	Scope scope = enter_scope();
 
-	require_preload();
-	scope = current_scope();
 	if (!PG_ARGISNULL(0))
 	{
 		const char **names = palloc(nstores * sizeof(char *));

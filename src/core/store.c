@@ -124,17 +124,25 @@ store_attach_memory(Store *store)
 	pfree(name);
 }
 
-/* The checks that open every call to a primitive. */
+/* The checks that open every call on a database's memory. */
 Scope
-store_enter(Store *store)
+enter_scope(void)
 {
 	require_preload();
-	if (!store->local_to_server)
-		require_primary(store->label);
 
 	/* Reached through a wrapper that is wrongly marked PARALLEL SAFE. */
 	PreventCommandIfParallelMode("morphreg functions");
 	return current_scope();
+}
+
+Scope
+store_enter(Store *store)
+{
+	Scope scope = enter_scope();
+
+	if (!store->local_to_server)
+		require_primary(store->label);
+	return scope;
 }
 
 /* Fires the timers that are due, so that no holder of the lock sees stale state. */

@@ -191,6 +191,7 @@ extern void store_register(Store *store);
 extern void store_request_memory(Store *store);
 extern void store_attach_memory(Store *store);
 
+extern Scope enter_scope(void);
 extern Scope store_enter(Store *store);
 extern Partition *partition_lock(Partition *part);
 extern int64 store_metric(Store *store, int metric);

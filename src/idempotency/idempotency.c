@@ -97,17 +97,20 @@ lock_for_change(KeyRef *ref)
 static bool
 revise_and_unlock(KeyRef *ref, Claim claim, const Revision *revision, KeyInfo *result)
 {
-	bool refused = revision->status.durable && XactReadOnly;
-	bool revised = !refused && key_revise(ref, claim, revision);
-
-	if (revised && result != NULL)
+	if (revision->status.durable && XactReadOnly)
+	{
+		partition_unlock(ref->part);
+		require_writable(DURABLE_KEYS);
+	}
+	if (!key_revise(ref, claim, revision))
+	{
+		unlock_and_make_room(ref, revision->labels.len + revision->answer.len);
+		return false;
+	}
+	if (result != NULL)
 		key_read(ref, result);
 	partition_unlock(ref->part);
-	if (refused)
-		require_writable(DURABLE_KEYS);
-	if (!revised)
-		key_make_room(ref, revision->labels.len + revision->answer.len);
-	return revised;
+	return true;
 }
 
 static Outcome
@@ -485,7 +488,7 @@ void
 idempotency_init(void)
 {
 	store_register(&idem_store);
-	define_count_setting("morphreg.idem_max_keys",
+	define_count_setting(MAX_KEYS_SETTING,
 						 "Most idempotency keys in the cluster's memory.",
 						 &idem_max_keys, 100000, INT_MAX);
 	define_time_setting("morphreg.idem_ttl",

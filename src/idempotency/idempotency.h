@@ -14,7 +14,10 @@ enum
 	METRIC_BUSY,
 	METRIC_EVICTED,
 	METRIC_UNCORRELATED,
-	METRIC_EVICTABLE_BLOCKS /* not shown in stats */
+
+	/* Not shown in stats. */
+	METRIC_EVICTABLE_KEYS,
+	METRIC_EVICTABLE_BLOCKS
 };
 
 typedef enum Phase

@@ -157,6 +157,13 @@ key_blocks(const Partition *part, const Key *key)
 }
 
 static void
+count_evictable(const Partition *part, const Key *key, int64 change)
+{
+	store_count(&idem_store, METRIC_EVICTABLE_KEYS, change);
+	store_count(&idem_store, METRIC_EVICTABLE_BLOCKS, change * key_blocks(part, key));
+}
+
+static void
 schedule_as_of(Partition *part, Key *key, TimestampTz when)
 {
 	key_unschedule(part, key);
@@ -165,7 +172,7 @@ schedule_as_of(Partition *part, Key *key, TimestampTz when)
 		return;
 	queue_push(part, key->receipt_is_current ? QUEUE_RECEIPTED : QUEUE_MEMORY_ONLY,
 			   &key->eviction, when);
-	store_count(&idem_store, METRIC_EVICTABLE_BLOCKS, key_blocks(part, key));
+	count_evictable(part, key, 1);
 }
 
 /* Exposes an unclaimed key to time and to eviction. */
@@ -180,7 +187,7 @@ key_unschedule(Partition *part, Key *key)
 {
 	timer_disarm(part, TIMER_DEADLINE, &key->timer);
 	if (is_queued(&key->eviction))
-		store_count(&idem_store, METRIC_EVICTABLE_BLOCKS, -key_blocks(part, key));
+		count_evictable(part, key, -1);
 	queue_remove(&key->eviction);
 }
 
@@ -263,26 +270,41 @@ evict_from(int queue, const KeyRef *ref)
 	return true;
 }
 
-/* With nothing locked.  Returns if it is worth trying again to store so many bytes. */
-void
-key_make_room(const KeyRef *ref, size_t needed)
+/* A call that must fail anyway is not worth anyone's key. */
+static void
+check_eviction_can_help(const KeyRef *ref, size_t needed, int64 own_blocks)
 {
-	CHECK_FOR_INTERRUPTS();
-	if (store_sweep(&idem_store))
-		return;
+	int64 population = store_population(&idem_store);
 
-	/* A call that must fail anyway is not worth anyone's key. */
+	if (ref->key == NULL && population > idem_max_keys &&
+		population - store_metric(&idem_store, METRIC_EVICTABLE_KEYS) >= idem_max_keys)
+		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
+
 	if (ref->key == NULL && ref->version.status.phase != PHASE_UNKNOWN)
 		needed += ref->receipt_labels.len + ref->receipt.answer.len;
 	if (needed > KEY_BLOCK_SIZE &&
 		!arena_could_hold(idem_store.shared->arena, needed + SLACK_BYTES,
-						  store_metric(&idem_store, METRIC_EVICTABLE_BLOCKS)))
+						  store_metric(&idem_store, METRIC_EVICTABLE_BLOCKS) -
+							  own_blocks))
 		report_memory_full(&idem_store);
+}
 
+/* Returns, unlocked, if it is worth trying again to store so many bytes. */
+void
+unlock_and_make_room(const KeyRef *ref, size_t needed)
+{
+	bool queued = ref->key != NULL && is_queued(&ref->key->eviction);
+	int64 own_blocks = queued ? key_blocks(ref->part, ref->key) : 0;
+
+	partition_unlock(ref->part);
+	CHECK_FOR_INTERRUPTS();
+	if (store_sweep(&idem_store))
+		return;
+	check_eviction_can_help(ref, needed, own_blocks);
 	if (evict_from(QUEUE_RECEIPTED, ref) || evict_from(QUEUE_MEMORY_ONLY, ref))
 		return;
 	if (ref->key == NULL && store_population(&idem_store) >= idem_max_keys)
-		report_count_limit("morphreg.idem_max_keys", idem_max_keys);
+		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
 	report_memory_full(&idem_store);
 }
 

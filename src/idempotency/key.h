@@ -13,6 +13,7 @@
 
 #define KEY_BLOCK_SIZE 176
 #define KIND_KEY 0
+#define MAX_KEYS_SETTING "morphreg.idem_max_keys"
 
 /*
  * A key is known by the first half of a SHA-256, which fits in its ticket.  So the
@@ -99,7 +100,7 @@ extern void key_schedule(Partition *part, Key *key);
 extern void key_unschedule(Partition *part, Key *key);
 extern void key_destroy(Partition *part, Key *key);
 extern void key_timer_fired(Partition *part, TimerKind kind, Timer *timer);
-extern void key_make_room(const KeyRef *ref, size_t needed);
+extern void unlock_and_make_room(const KeyRef *ref, size_t needed);
 extern void key_purge(Partition *part, Entry *entry, void *count);
 extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
 

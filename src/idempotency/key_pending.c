@@ -209,7 +209,10 @@ reserve(KeyRef *ref, const Revision *revision, KeyVersion *next)
 	{
 		blob_free(arena, &labels);
 		if (is_new)
+		{
 			key_destroy(ref->part, ref->key);
+			ref->key = NULL;
+		}
 		return false;
 	}
 	next->status = revision->status;

@@ -135,20 +135,18 @@ pool_measure(const Pool *pool)
 
 /*
  * A transaction that has enlarged a pool may have taken the room kept for a placement.
- * The placed node then gets the new room: if that is rolled back, so is the taking.
+ * The placed node then gets the new room, but only as much of it as that transaction's
+ * sessions would give back if it rolled back.
  */
 Capacity
 pool_measure_for_placed(const Pool *pool)
 {
 	Capacity capacity = pool_measure(pool);
+	int32 staying = pool->nslots - pool->nidle + pool->noverflow - pool->nclaimants;
 
-	if (capacity.room == 0 && claimed_by_other(&pool->claim) && !capacity.closed)
-	{
-		Capacity enlarged = measure_under(pool, &pool->draft);
-
-		if (enlarged.room > 0)
-			return enlarged;
-	}
+	if (capacity.room == 0 && claimed_by_other(&pool->claim) && !capacity.closed &&
+		staying < pool->committed.size + pool->committed.overflow)
+		return measure_under(pool, &pool->draft);
 	return capacity;
 }
 
@@ -182,7 +180,7 @@ pool_notify(Partition *part, Pool *pool, bool everyone)
 		wake_watchers(&pool_store);
 }
 
-/* Ends the placements and holds that began no later than this. */
+/* Ends the placements and holds that were last asked for no later than this. */
 void
 pool_forget_nodes(Partition *part, Pool *pool, TimestampTz until)
 {
@@ -192,7 +190,7 @@ pool_forget_nodes(Partition *part, Pool *pool, TimestampTz until)
 	{
 		WorkNode *node = dlist_container(WorkNode, pool_link, iter.cur);
 
-		if (node->since <= until)
+		if (node->read_at <= until)
 			node_end_wait(part, node);
 	}
 }

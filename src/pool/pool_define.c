@@ -34,6 +34,7 @@ typedef struct Redefinition
 	Partition *part;
 	Pool *pool; /* the claim keeps it in memory */
 	Limits previous_draft;
+	TimestampTz previous_drop;
 	bool claims; /* the transaction's first for this pool */
 } Redefinition;
 
@@ -136,6 +137,7 @@ undo_redefinition(TxnAction *action, SubTransactionId aborted)
 
 	partition_lock(change->part);
 	change->pool->draft = change->previous_draft;
+	change->pool->dropped_at = change->previous_drop;
 	if (change->claims)
 		change->pool->claim = NO_CLAIM;
 	apply_limits(change->part, change->pool);
@@ -170,9 +172,13 @@ set_draft(PoolRef *ref, Claim claim, Limits limits, Redefinition *change)
 	*change = (Redefinition){.part = ref->part,
 							 .pool = pool,
 							 .previous_draft = *visible_limits(pool),
+							 .previous_drop = pool->dropped_at,
 							 .claims = !is_claimed(&pool->claim)};
 	if (change->claims)
+	{
 		pool->claim = claim;
+		pool->nclaimants = 0;
+	}
 	txn_add(&change->action, &redefinition_action);
 
 	/* Defined again, it starts with no slots.  Promises to others last to the commit.

@@ -172,6 +172,7 @@ attach(Partition *part, Pool *pool, const Applicant *applicant, Standing standin
 	blob_free(part->arena, &node->branch);
 	node->branch = branch;
 	node->share = applicant->share;
+	node->read_at = part->now;
 	return node;
 }
 
@@ -198,7 +199,6 @@ node_hold(Partition *part, Pool *pool, const Applicant *applicant,
 	if (node == NULL)
 		return false;
 	node->reading = *reading;
-	node->read_at = part->now;
 	return true;
 }
 

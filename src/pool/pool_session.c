@@ -109,6 +109,11 @@ session_start(Partition *part, Session *session, Slot *slot, bool maintenance)
 	session->maintenance = maintenance;
 	pool->noverflow += slot == NULL;
 	pool->nmaintaining += maintenance;
+	if (claimed_by_me(&pool->claim))
+	{
+		session->opened_under = pool->claim;
+		pool->nclaimants++;
+	}
 	dlist_push_tail(&pool->sessions, &session->link);
 	handle_add(part, &session->handle, HANDLE_RECORD, session->handle.id);
 	store_count(&pool_store, METRIC_ENTRIES, 1);
@@ -135,6 +140,8 @@ session_ticket_gone(Partition *part, Ticket *ticket)
 	}
 	pool->noverflow -= slot == NULL;
 	pool->nmaintaining -= session->maintenance;
+	if (is_claimed(&pool->claim) && claims_equal(&session->opened_under, &pool->claim))
+		pool->nclaimants--;
 	dlist_delete(&session->link);
 	handle_remove(part, &session->handle);
 	entry_destroy(part, &session->entry);

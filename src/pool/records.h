@@ -67,6 +67,7 @@ typedef struct Pool
 	int32 noverflow;
 	int32 nplacements;
 	int32 nholds;
+	int32 nclaimants; /* sessions opened under the claim */
 	int32 narrivals;
 	int32 nbranches;
 	int32 numbered; /* the slots from 1 to this all exist */
@@ -101,6 +102,7 @@ typedef struct Session
 	Pool *pool;
 	Slot *slot; /* NULL for overflow */
 	dlist_node link;
+	Claim opened_under;
 	bool maintenance;
 } Session;
 

@@ -87,28 +87,53 @@ pending_ring(Batch *batch, const HashedName *name)
 }
 
 static void
+rewrite_log(Batch *batch, PendingRing *ring, void (*rewrite)(TouchLog *log))
+{
+	size_t before = ring->log.used;
+
+	rewrite(&ring->log);
+	batch->bytes += ring->log.used - before;
+}
+
+static void
+evict_oldest_ring(Batch *batch)
+{
+	drop_ring(batch, oldest_ring(batch));
+	batch->overflowed = true;
+}
+
+/* Repeats go first.  Ends well below the limit, so as to run seldom. */
+static void
+shrink_batch(Batch *batch)
+{
+	dlist_iter iter;
+
+	dlist_foreach (iter, &batch->rings)
+		rewrite_log(batch, dlist_container(PendingRing, link, iter.cur),
+					touch_log_compact);
+	while (batch->bytes > MAX_BATCH_BYTES / 4 * 3)
+	{
+		if (batch->nrings > 1)
+			evict_oldest_ring(batch);
+		else
+			rewrite_log(batch, oldest_ring(batch), touch_log_drop_older_half);
+	}
+}
+
+static void
 add_touch(Batch *batch, const HashedName *name, const Reference *reference, int flags,
 		  int64 order)
 {
 	PendingRing *ring = pending_ring(batch, name);
-	size_t before = ring->log.used;
 
 	if (ring->log.ntouches >= COMPACTION_THRESHOLD)
-		touch_log_compact(&ring->log);
-	if (ring->log.used > MAX_BATCH_BYTES)
-		touch_log_drop_older_half(&ring->log);
-	batch->bytes += ring->log.used - before;
+		rewrite_log(batch, ring, touch_log_compact);
+	batch->bytes += touch_log_append(&ring->log, reference, flags, order);
 
-	before = ring->log.used;
-	touch_log_append(&ring->log, reference, flags, order);
-	batch->bytes += ring->log.used - before;
-
-	while (batch->nrings > 1 &&
-		   (batch->nrings > ring_max_actors || batch->bytes > MAX_BATCH_BYTES))
-	{
-		drop_ring(batch, oldest_ring(batch));
-		batch->overflowed = true;
-	}
+	while (batch->nrings > ring_max_actors)
+		evict_oldest_ring(batch);
+	if (batch->bytes > MAX_BATCH_BYTES)
+		shrink_batch(batch);
 }
 
 static void

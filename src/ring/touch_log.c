@@ -52,7 +52,8 @@ resize(TouchLog *log, size_t size)
 	log->size = size;
 }
 
-void
+/* Returns how many bytes it took. */
+size_t
 touch_log_append(TouchLog *log, const Reference *reference, int flags, int64 order)
 {
 	size_t size = touch_size(reference->id.len, reference->name.len);
@@ -71,6 +72,7 @@ touch_log_append(TouchLog *log, const Reference *reference, int flags, int64 ord
 		memcpy(touch->text + touch->id_len, reference->name.data, reference->name.len);
 	log->used += size;
 	log->ntouches++;
+	return size;
 }
 
 void
@@ -92,7 +94,6 @@ touch_log_compact(TouchLog *log)
 	TouchLog kept = {0};
 	dlist_iter iter;
 
-	resize(&kept, log->size);
 	touch_log_replay(log, replay);
 	dlist_foreach (iter, &replay->slots)
 	{

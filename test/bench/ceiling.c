@@ -12,7 +12,7 @@
 
 PG_MODULE_MAGIC;
 
-#define TICKET "t0123456789abcdef0123456789abcdef"
+#define TICKET "t0123456789abcdef0123456789abcdef0123456789abcdef"
 #define SOME_ID Int64GetDatum(INT64CONST(851508715606481))
 
 PG_FUNCTION_INFO_V1(ceiling_true);
@@ -71,7 +71,7 @@ Datum
 ceiling_idem_begin(PG_FUNCTION_ARGS)
 {
 	Datum values[5] = {CStringGetTextDatum("new"),
-					   CStringGetTextDatum(TICKET "0123456789abcdef"), 0, 0,
+					   CStringGetTextDatum(TICKET "0123456789abcd"), 0, 0,
 					   Int64GetDatum(1)};
 	bool nulls[5] = {[2] = true, [3] = true};
 

@@ -147,6 +147,23 @@ subtest 'no key is evicted in vain' => sub {
 	empty();
 };
 
+subtest 'nor for a key that is itself in the way, or a limit that cannot be met' => sub {
+	my $before = evicted();
+	my $ticket = $node->value(q{SELECT ticket FROM idem_intercept('{"idempotencyKey": "big", "id": 1}')});
+	my $observe = q{SELECT idem_observe($1, jsonb_build_object('id', 1, 'text', repeat('x', 140000)))};
+
+	$node->run($observe, $ticket);
+	reserve($node, "flying $_", @volatile) for 1 .. 5;
+	answer($node, "answered $_", '1', @volatile) for 1 .. 50;
+	is($node->sqlstate($observe, $ticket), '53400', 'a second line does not fit beside the first');
+
+	$node->reconfigure('morphreg.idem_max_keys' => 3);
+	is($node->sqlstate(begin_query('refused')), '53400', 'keys in flight exceed a lowered limit');
+	is(evicted() - $before, 0, 'and neither call evicted anything');
+	$node->reconfigure('morphreg.idem_max_keys' => 1000);
+	empty();
+};
+
 subtest 'a lower limit takes effect with the next key' => sub {
 	answer($node, "many $_", '1') for 1 .. 20;
 	$node->reconfigure('morphreg.idem_max_keys' => 3);

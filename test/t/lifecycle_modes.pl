@@ -115,7 +115,7 @@ subtest 'forced parallel query' => sub {
 	# A worker's commit would publish these, whatever became of the leader.
 	is($session->sqlstate('SELECT mislabelled($1)', $_), '25000', "a worker refuses $_")
 	  for q{SELECT ring_admit('ns', 'worker', 1)}, q{SELECT idem_begin('worker', durable => false)},
-	  q{SELECT instance_create('worker')};
+	  q{SELECT instance_create('worker')}, q{SELECT guard('any')}, q{SELECT renew('any', '1 s')};
 };
 
 for my $encoding (qw(LATIN1 SQL_ASCII))

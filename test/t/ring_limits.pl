@@ -133,6 +133,18 @@ subtest 'ring_ttl' => sub {
 	like(ring('ann'), qr/^(2( 1)?)?$/, 'an expired name does not come back');
 };
 
+subtest 'repeats in one transaction are not mistaken for a full memory' => sub {
+	start_over('morphreg.ring_capacity' => 400);
+	admit('cy', 7);
+	$node->run(<<'SQL');
+SELECT ring_admit('app', 'ann', 1);
+SELECT ring_admit('app', 'bob', 1, repeat('x', 1000)) FROM generate_series(1, 700);
+SELECT ring_admit('app', 'cy', 8);
+SQL
+	is(ring('ann'), '1', 'an earlier touch is kept');
+	is(ring('cy'), '8 7', 'and a later one adds to its ring');
+};
+
 subtest 'failures elsewhere' => sub {
 	start_over('morphreg.ring_capacity' => 8, 'morphreg.ring_max_actors' => 16);
 	$node->run(<<'SQL');

@@ -1,0 +1,53 @@
+# Placements while another transaction resizes their pool, or drops and defines it again.
+use strict;
+use warnings;
+
+use Morphreg::Pool qw(fresh_pool take);
+use Morphreg::Test qw(start_node);
+use Test::More;
+
+my $node = start_node('main');
+my $admin = $node->session;
+my $redefine = q{SELECT pool_drop('p'); SELECT pool_define('p', 1)};
+
+sub admit
+{
+	my ($session, $name) = @_;
+
+	return $session->value(q{SELECT admission FROM pool_admit('p', $1, 'r')}, $name);
+}
+
+sub dispatch
+{
+	my ($name) = @_;
+
+	return take($node, "'$name'", q{'r'})->{outcome};
+}
+
+fresh_pool($node, 1);
+admit($node, 'placed');
+take($admin->run(q{BEGIN; SELECT pool_define('p', 2)}));
+is(dispatch('placed'), 'slot', 'a placement holds though an uncommitted resize took its slot');
+$admin->run('ROLLBACK');
+is($node->value('SELECT count(*) FROM pool_sessions'), 1, 'and the rollback restores the limit');
+
+fresh_pool($node, 1);
+$admin->run(q{BEGIN; SELECT pool_define('p', 3)});
+admit($admin, $_) for qw(a b c);
+is(join(' ', map { dispatch($_) } qw(a b c)),
+	'slot exhausted exhausted',
+	'placements made under an uncommitted resize get none of its room');
+$admin->run('ROLLBACK');
+
+fresh_pool($node, 1);
+admit($node, 'placed');
+$admin->run("BEGIN; $redefine; ROLLBACK");
+is(admit($node, 'late'), 'held', 'a drop and define that roll back keep the placement');
+$admin->run("BEGIN; $redefine; COMMIT");
+is(admit($node, 'late'), 'admitted', 'committed, they forget it');
+
+admit($admin->run("BEGIN; $redefine"), 'late');
+$admin->run(q{SAVEPOINT s; SELECT pool_drop('p'); ROLLBACK TO s; COMMIT});
+is(admit($node, 'later'), 'held', 'but not one that was asked for again after the drop');
+
+done_testing();

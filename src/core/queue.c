@@ -93,7 +93,9 @@ queue_lock_oldest(Store *store, int queue, Partition **part)
 	}
 }
 
-/* The same, but returns the node's record, and passes over the one that needs the room.
+/*
+ * The same, but returns the node's record, and passes over the one that needs the
+ * room.
  */
 void *
 queue_lock_victim(Store *store, int queue, size_t node_offset, const HashedName *spared,

@@ -159,7 +159,8 @@ insert_into_simple_index(Table *table, Relation index, TupleTableSlot *slot)
 				 form->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false, NULL);
 }
 
-/* Setting up the executor is a tenth of an insert: skip it if all indexes are simple.
+/*
+ * Setting up the executor is a tenth of an insert: skip it if all indexes are simple.
  */
 static bool
 index_row_directly(Table *table, TupleTableSlot *slot)

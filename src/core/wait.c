@@ -68,7 +68,8 @@ sleep_until(Store *store, TimestampTz deadline)
 	ResetLatch(MyLatch);
 	stop_waiting();
 
-	/* A set latch hides a closed socket, and a client that has gone must win nothing.
+	/*
+	 * A set latch hides a closed socket, and a client that has gone must win nothing.
 	 */
 	if (watch_client && !pq_check_connection())
 	{

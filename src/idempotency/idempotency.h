@@ -137,17 +137,21 @@ extern Store idem_store;
 extern const char *const phase_names[NUM_PHASES];
 
 /* idempotency.c */
+extern bool idem_peek(Scope scope, Bytes ticket, KeyInfo *info);
+extern bool idem_lookup(Scope scope, Bytes namespace, Bytes key, KeyInfo *info);
+extern Bytes key_reply(const KeyInfo *info);
+extern Bytes key_error(const KeyInfo *info);
+
+/* key_begin.c */
 extern BeginResult idem_begin(const BeginRequest *request);
 extern void count_outcome(Outcome outcome);
+
+/* key_change.c */
 extern ChangeResult idem_change(Scope scope, Bytes ticket, const Change *change,
 								KeyInfo *result);
 extern void idem_complete(Scope scope, Bytes ticket, Bytes reply);
-extern compat_noreturn void report_key_lost(void);
-extern bool idem_peek(Scope scope, Bytes ticket, KeyInfo *info);
-extern bool idem_lookup(Scope scope, Bytes namespace, Bytes key, KeyInfo *info);
 extern bool idem_forget(Scope scope, Bytes namespace, Bytes key);
-extern Bytes key_reply(const KeyInfo *info);
-extern Bytes key_error(const KeyInfo *info);
+extern compat_noreturn void report_key_lost(void);
 
 /* envelope.c */
 typedef struct Interception

@@ -194,7 +194,7 @@ key_unschedule(Partition *part, Key *key)
 void
 key_destroy(Partition *part, Key *key)
 {
-	wake_waiters(part, key_channel(key));
+	wake_waiters(part, key_channel(key->entry.hash));
 	key_unschedule(part, key);
 	blob_free(part->arena, &key->public.labels);
 	blob_free(part->arena, &key->public.answer);

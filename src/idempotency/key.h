@@ -13,6 +13,7 @@
 
 #define KEY_BLOCK_SIZE 176
 #define KIND_KEY 0
+#define DURABLE_KEYS "durable idempotency keys"
 #define MAX_KEYS_SETTING "morphreg.idem_max_keys"
 
 /*
@@ -20,6 +21,13 @@
  * ticket finds its key again after a crash, or on another server.
  */
 typedef pg_uuid_t KeyDigest;
+
+/* What a ticket's text encodes. */
+typedef struct KeyTicket
+{
+	KeyDigest digest;
+	uint8 secret[15];
+} KeyTicket;
 
 /* Versions of one key share the blobs that they have in common. */
 typedef struct KeyVersion
@@ -83,12 +91,25 @@ typedef struct IdemShared
 } IdemShared;
 
 static inline uint64
-key_channel(const Key *key)
+key_channel(uint64 name_hash)
 {
-	return key->entry.hash;
+	/* As much of it as a record keeps: a key need not have one to be waited for. */
+	return (uint32) name_hash;
+}
+
+static inline bool
+key_is_others(const KeyRef *ref)
+{
+	return ref->key != NULL && claimed_by_other(&ref->key->claim);
 }
 
 extern int idem_max_keys;
+extern double idem_ttl;
+extern double idem_lease;
+
+/* key_digest.c */
+extern KeyDigest key_digest(Bytes namespace, Bytes key);
+extern void hash_ticket(const KeyTicket *ticket, uint8 hash[TICKET_HASH_BYTES]);
 
 /* key.c */
 extern void key_ref_init(KeyRef *ref, Scope scope, const KeyDigest *digest);
@@ -106,6 +127,7 @@ extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
 
 /* key_pending.c */
 extern const KeyVersion *own_version(const HashedName *name);
-extern bool key_revise(KeyRef *ref, Claim claim, const Revision *revision);
+extern bool key_revise_and_unlock(KeyRef *ref, Claim claim, const Revision *revision,
+								  KeyInfo *result);
 
 #endif

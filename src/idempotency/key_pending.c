@@ -87,7 +87,7 @@ unclaim(ClaimedKey *claimed)
 	else
 	{
 		key_schedule(claimed->part, key);
-		wake_waiters(claimed->part, key_channel(key));
+		wake_waiters(claimed->part, key_channel(key->entry.hash));
 	}
 	forget_claimed_key(claimed);
 }
@@ -241,7 +241,8 @@ claim_key(KeyRef *ref, ClaimedKey *claimed, Claim claim, Draft *draft,
 	}
 }
 
-/* A released savepoint's draft joins its parent's, which frees the answer it replaced.
+/*
+ * A released savepoint's draft joins its parent's, which frees the answer it replaced.
  */
 static Draft *
 fold_released_drafts(ClaimedKey *claimed)
@@ -268,7 +269,7 @@ fold_released_drafts(ClaimedKey *claimed)
  * Changes a locked key that nobody else has claimed.  False, with nothing changed,
  * if there is no room.
  */
-bool
+static bool
 key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 {
 	ClaimedKey *claimed = name_map_find(claimed_keys, &ref->name);
@@ -311,5 +312,26 @@ key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 		draft->period = revision->period;
 	draft->version = ref->version = next;
 	claimed->was_durable |= next.status.durable;
+	return true;
+}
+
+/* Unlocks the key.  False means: room has been made, so lock it and decide again. */
+bool
+key_revise_and_unlock(KeyRef *ref, Claim claim, const Revision *revision,
+					  KeyInfo *result)
+{
+	if (revision->status.durable && XactReadOnly)
+	{
+		partition_unlock(ref->part);
+		require_writable(DURABLE_KEYS);
+	}
+	if (!key_revise(ref, claim, revision))
+	{
+		unlock_and_make_room(ref, revision->labels.len + revision->answer.len);
+		return false;
+	}
+	if (result != NULL)
+		key_read(ref, result);
+	partition_unlock(ref->part);
 	return true;
 }

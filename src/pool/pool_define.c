@@ -181,7 +181,8 @@ set_draft(PoolRef *ref, Claim claim, Limits limits, Redefinition *change)
 	}
 	txn_add(&change->action, &redefinition_action);
 
-	/* Defined again, it starts with no slots.  Promises to others last to the commit.
+	/*
+	 * Defined again, it starts with no slots.  Promises to others last to the commit.
 	 */
 	if (!limits.defined)
 		pool->dropped_at = ref->part->now;

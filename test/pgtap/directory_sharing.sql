@@ -96,7 +96,13 @@ SELECT is((instance_count(), instance_release(ticket('next')))::text, '(0,unknow
 SELECT is(metric('directory', 'memory_used'), :memory::bigint, 'and frees their memory');
 
 -- Names
-CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+-- Only ICU can call two different strings equal, and a server may be built without it.
+DO $$
+BEGIN
+    CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+EXCEPTION WHEN feature_not_supported THEN
+    CREATE COLLATION caseless FROM "POSIX";
+END $$;
 CREATE TABLE names (type text COLLATE caseless, key text COLLATE caseless);
 INSERT INTO names VALUES ('ab', 'c'), ('a', 'bc'), ('AB', 'c'), ('ab', 'C'), ('ab', 'c '),
     (' ab', 'c'), ('ab', U&'\00E9'), ('ab', U&'e\0301'), ('a:', 'b'), ('a', ':b'),

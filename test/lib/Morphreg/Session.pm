@@ -34,7 +34,7 @@ sub DESTROY { my ($self) = @_; return $self->_free_statement }
 # backend, which would hide a lost wake-up, so it comes after patience has run out.
 sub server_options
 {
-	return '-c search_path=public,morphreg -c statement_timeout=' . 2 * patience() . 's';
+	return sprintf '-c search_path=public,morphreg -c statement_timeout=%ds', 2 * patience();
 }
 
 sub new

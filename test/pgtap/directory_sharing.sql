@@ -122,4 +122,10 @@ SELECT is(ARRAY[shown('nulls'), shown('nulls private')], ARRAY['(k,2,pending,,1)
 INSERT INTO taken SELECT 'star', (instance_acquire('orm', 'star')).*;
 SELECT is(shown('star'), '(star,1,pending,,1)', '(f()).* attaches once, not once a column');
 
+-- The limit of 1 MB
+SELECT is(state, value, form || ' may be over the limit if the other form is not')
+FROM (VALUES ('the text of JSON', to_jsonb(repeat(E'\n', 600000))),
+             ('its binary form', to_jsonb(array_fill(0, '{100000}')))) AS v(form, value),
+     instance_create('large', value, xact => true);
+
 SELECT * FROM finish();

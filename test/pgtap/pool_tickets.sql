@@ -31,6 +31,13 @@ SELECT is_empty('TABLE pool_sessions', 'the view never shows a lapsed lease');
 SELECT take('p', 'a', lease => '1 h'), renew(ticket_of('a'), '10 min') \gset
 SELECT ok(expires_at - clock_timestamp() BETWEEN '9 min' AND '10 min',
           'renew sets the deadline from now') FROM pool_sessions;
+CREATE FUNCTION lease_in_days(lease interval) RETURNS numeric LANGUAGE sql AS $$
+    SELECT renew(ticket_of('a'), lease);
+    SELECT round(extract(epoch FROM expires_at - clock_timestamp()) / 86400) FROM pool_sessions;
+$$;
+SELECT is(lease_in_days('1 year 1 month'), 390.0, 'a month is 30 days');
+SELECT is(lease_in_days('364999 days'), 364999.0, 'a lease may last almost 1,000 years');
+SELECT is(lease_in_days('1000000 years'), 365000.0, 'and a longer one is cut to that');
 SELECT give_back('a') \gset
 SELECT is(take('p', 'a'), 'slot 1 warm', 'a clean close makes a cold slot warm');
 SELECT give_back('a') \gset
@@ -136,7 +143,8 @@ SELECT ok(bool_and(identity = 'v' AND pid = pg_backend_pid() AND fence = fence_o
 SELECT is_empty('SELECT FROM pool_sessions AS s, holders WHERE strpos(s::text, ticket) > 0',
                 'and never the ticket');
 SELECT is((now->metric)::int - (:'before'::jsonb->metric)::int, rise, 'stats counts ' || metric)
-FROM metrics, (VALUES ('entries', 3), ('tickets', 4), ('exhausted', 1)) AS v(metric, rise);
+FROM metrics, (VALUES ('entries', 3), ('tickets', 4), ('opened', 3), ('exhausted', 1))
+    AS v(metric, rise);
 COMMIT;
 SELECT lapse('b') \gset
 SELECT is((now->'lapsed')::int - (:'before'::jsonb->'lapsed')::int, 1, 'stats counts lapsed')

@@ -8,7 +8,14 @@ use Test::More;
 
 plan skip_all => 'too many rows for the sanitizer\'s allocator' if $ENV{SERVER_PRELOAD};
 
-my $node = start_node('main');
+# This makes each dynamic shared memory segment a file, in place of one in /dev/shm.
+my $node = start_node('main', dynamic_shared_memory_type => 'mmap');
+
+sub segment_bytes
+{
+	return $node->value(
+		q{SELECT sum(size) FROM pg_ls_dir('pg_dynshmem') AS file, pg_stat_file('pg_dynshmem/' || file)});
+}
 
 # A JSON value of 100 bytes, as text.
 $node->run(<<'SQL');
@@ -40,7 +47,11 @@ is($node->metric('idempotency', 'entries'), $node->value('SHOW morphreg.idem_max
 is($node->value(q{SELECT count(*) FROM idem_keys WHERE state = 'done'}), 100_000, 'with its reply');
 note explain $node->rows(q{SELECT primitive, metric, value FROM stats WHERE metric LIKE 'memory%'});
 
-$node->run('SELECT reset()');
+# The server's own statistics take a segment, of less than the smallest budget.
+my $segments = segment_bytes();
+ok($segments > 0 && $segments < $node->metric('pool', 'memory_limit'), 'none of it is dynamic shared memory');
+
+is($node->value('SELECT reset()'), 200_000 + 4096 * 64, 'reset removes every entry');
 is($node->value(q{SELECT sum(value) FROM stats WHERE metric = 'memory_used'}), 0, 'and all of it is freed');
 
 done_testing();

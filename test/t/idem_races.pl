@@ -165,8 +165,11 @@ subtest 'a wait that ends early takes nothing' => sub {
               FROM idem_begin('long', wait => '30ms')}),
 		{ outcome => 'busy', waited => 1 },
 		'at its deadline it is busy');
-	is($waiter->start(@patient)->wait_until_blocked->cancel->collect_sqlstate,
-		'57014', 'it can be cancelled');
+	$waiter->start(@patient)->wait_until_blocked;
+	is($node->value('SELECT wait_event FROM pg_stat_activity WHERE pid = $1', $waiter->pid),
+		$node->pg_version >= 17 ? 'MorphregIdempotency' : 'Extension',
+		'it shows a wait event');
+	is($waiter->cancel->collect_sqlstate, '57014', 'it can be cancelled');
 	$gone->start(@patient)->wait_until_blocked->hang_up->wait_until_gone;
 	$holder->run('ROLLBACK');
 	is($node->row(begin_query('long', retry => 1))->{attempt}, 2, 'a client that left made no attempt');

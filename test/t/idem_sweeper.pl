@@ -71,6 +71,18 @@ subtest 'their space is used again after a vacuum' => sub {
 	cmp_ok($sizes[-1], '<', 2 * $sizes[0], "five times the keys, little more space: @sizes");
 };
 
+subtest 'autovacuum learns of the deletions, and frees the space' => sub {
+	my $is_idle = q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = $1};
+
+	# A vacuum in the middle of the sweep could leave too few rows to bring on another.
+	await_sweep($node);
+	$node->wait_for($is_idle, 'morphreg sweeper');
+	$node->reconfigure(autovacuum => 'on', autovacuum_naptime => '1s', autovacuum_vacuum_insert_threshold => -1);
+	ok($node->wait_for(q{SELECT pg_relation_size('idem_receipts') = 0}), 'the table shrinks to nothing');
+	$node->reconfigure(autovacuum => 'off');
+	$node->wait_for($is_idle, 'autovacuum worker');
+};
+
 subtest 'an old snapshot does not make each batch reread the ones before' => sub {
 	my $reads = q{SELECT idx_tup_read FROM pg_stat_all_indexes
                   WHERE indexrelname = 'idem_receipts_expires_at_idx'};
@@ -174,5 +186,22 @@ for my $case ([ 'original', 'CREATE DATABASE copy TEMPLATE original' ],
 	is($owner->collect_sqlstate, '00000', "a sweeper does not fail the owner's $command")
 	  or diag $owner->error;
 }
+
+subtest 'with no worker slot to spare' => sub {
+	my $warnings = sub { scalar(() = slurp_file($node->logfile) =~ /WARNING: +morphreg has no worker/g) };
+
+	$node->configure(max_worker_processes => 1, max_logical_replication_workers => 0);
+	$node->restart;
+	answer($node, 'stranded', '1', ttl => '1ms');
+	hurry_until('the launcher warns', $warnings);
+	like(receipts($node), qr/stranded/, 'an expired receipt stays');
+	is($node->value(q{SELECT count(*) FROM idem_lookup('stranded')}), 0, 'but its key is unknown');
+
+	$node->configure(max_worker_processes => 2);
+	$node->restart;
+	await_sweep($node);
+	unlike(receipts($node), qr/stranded/, 'two slots are enough');
+	is($warnings->(), 1, 'the warning was not repeated for each database');
+};
 
 done_testing();

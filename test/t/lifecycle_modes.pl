@@ -148,4 +148,19 @@ for my $encoding (qw(LATIN1 SQL_ASCII))
 	};
 }
 
+subtest 'outside UTF-8, the locale decides which letters have a case' => sub {
+	my $latin1 = 'TEMPLATE template0 ENCODING LATIN1';
+	my $matches = sub {
+		return new_database($node, @_)->run(q{SELECT ring_admit('', 'a', 1, U&'\00C9cole')})
+		  ->column(q{SELECT confidence FROM ring_resolve('', 'a', U&'\00E9COLE')});
+	};
+
+	is_deeply($matches->('plain', $latin1), [], 'C does not fold an accented one');
+  SKIP:
+	{
+		skip 'needs ICU', 1 if !$node->value(q{SELECT count(*) FROM pg_collation WHERE collname = 'fr-x-icu'});
+		is_deeply($matches->('french', "$latin1 LOCALE_PROVIDER icu ICU_LOCALE 'fr'"), [0.95], 'French does');
+	}
+};
+
 done_testing();

@@ -1,4 +1,4 @@
-# What the budgets hold, and what happens when they are full.
+# What happens when a budget is full.
 use strict;
 use warnings;
 
@@ -55,23 +55,6 @@ sub restart_with
 	$node->restart;
 	return $node->run('SET client_min_messages = error');
 }
-
-subtest 'the default budgets hold the default limits' => sub {
-	plan skip_all => 'too slow under the sanitizers' if $ENV{SERVER_PRELOAD};
-
-	repeat_call(q{SELECT id FROM instance_acquire(name(n % 10), name(n), value(100), name(n), lease => '1h')},
-		100_000);
-	repeat_call('SELECT ring_admit(name(0), name(n / 64 % 4096), name(n), name(n))', 4096 * 64);
-	repeat_call(
-		'SELECT idem_complete(ticket, value(100))
-        FROM idem_begin(name(n), name(n), name(0), name(0), durable => false)', 100_000);
-
-	is($node->metric('directory', 'entries'), 100_000, 'of instances');
-	is($node->metric('ring', 'entries'), 4096 * 64, 'of rings');
-	is($node->metric('idempotency', 'entries'), 100_000, 'of keys');
-	is($node->value('SELECT reset()'), 200_000 + 4096 * 64, 'reset removes them all');
-	is(memory_used($node), 0, 'and frees every byte');
-};
 
 subtest 'small values do not fragment a budget' => sub {
 	my $MB = 1024 * 1024;

@@ -239,6 +239,22 @@ subtest 'a timeout of the statement' => sub {
 	is($node->metric('pool', 'waiting'), 0, 'and leaves nothing');
 };
 
+subtest 'lock_timeout' => sub {
+	my $waiter = $node->session->run(q{SET lock_timeout = '10 ms'});
+
+	is(take($waiter, q{wait => '50 ms'})->{outcome}, 'exhausted', 'does not end the wait');
+};
+
+subtest 'an infinite wait' => sub {
+	plan skip_all => 'needs PostgreSQL 17' if $node->pg_version < 17;
+
+	fresh_pool($node, 0);
+	$sessions[0]->start(q{SELECT outcome FROM pool_open('p', wait => 'infinity')})
+	  ->wait_until_blocked('Extension');
+	$node->run(q{SELECT pool_define('p', 1)});
+	is(woken($sessions[0])->collect_value, 'slot', 'sleeps until there is room');
+};
+
 subtest 'an xact ticket passes on only once its commit is visible' => sub {
 	fresh_pool($node, 1);
 	$node->run('CREATE TABLE counter AS SELECT 0 AS n');

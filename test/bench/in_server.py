@@ -51,6 +51,11 @@ FOOTPRINTS = [
             morphreg.instance_acquire(repeat('t', 40), {NAME}, {VALUE}, {NAME})""",
     ),
     (
+        "directory",
+        "each further ticket",
+        f"SELECT count(*) FROM (SELECT morphreg.instance_acquire('t', 'k') {NAMES}) AS taken",
+    ),
+    (
         "ring",
         "an id with its name, in a full ring",
         f"""SELECT count(morphreg.ring_admit('n', lpad(((i - 1) / 64)::text, 40), {NAME}, {NAME}))
@@ -66,6 +71,16 @@ FOOTPRINTS = [
         "pool",
         "a session with its slot and ticket",
         f"SELECT count(*) FROM (SELECT morphreg.pool_open('large') {NAMES}) AS opened",
+    ),
+    (
+        "pool",
+        "a session with a node, a run and a branch",
+        f"SELECT count(*) {NAMES}, morphreg.pool_open('large', {NAME}, {NAME}, {NAME})",
+    ),
+    (
+        "pool",
+        "a placed or held node of one run, with a branch",
+        f"SELECT count(*) {NAMES}, morphreg.pool_admit('large', {NAME}, repeat('r', 40), {NAME})",
     ),
 ]
 
@@ -151,7 +166,7 @@ def growth_costs(db, rounds):
 
 def footprints(db):
     """Yields what an entry is, its bytes of memory, and the WAL bytes and xids that all took."""
-    entries = 6400
+    entries = 3200
     position = """SELECT pg_current_wal_insert_lsn() - '0/0',
                          pg_snapshot_xmax(pg_current_snapshot())::text::bigint"""
     db.execute("SELECT morphreg.pool_define('large', %s)", [entries])

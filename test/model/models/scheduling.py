@@ -116,7 +116,7 @@ class Scheduling(Pools):
         pool = self.pools[identity]
         if not pool.limits_for(client):
             work = self.nodes[run, node]
-            work.lease = work.hold = None
+            work.lease, work.hold, work.surfaced = None, None, False
             return {"admission": "unread", "hold": None, "resume": work.resume}
         work = self.node_in(pool, run, node)
         work.branch, work.share = branch, share

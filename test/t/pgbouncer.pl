@@ -39,7 +39,9 @@ END
 	$pgbouncer->kill_kill if $pgbouncer;
 }
 
-wait_until('PgBouncer listens', sub { -S $pooler->host . '/.s.PGSQL.' . $pooler->port });
+# Its socket file appears a moment before it listens.
+wait_until('PgBouncer answers',
+	sub { system('pg_isready', '--quiet', '--username=app', '--dbname=' . $pooler->connstr('postgres')) == 0 });
 my ($client, @others) = map { $pooler->session(user => 'app') } 1 .. 3;
 
 # Three transactions at once make it open three backends.

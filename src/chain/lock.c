@@ -11,12 +11,12 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
-#include "utils/guc.h"
 #include "utils/hsearch.h"
 #include "utils/resowner.h"
 
 #include "chain/chain.h"
 #include "core/extension.h"
+#include "core/settings.h"
 #include "primitives.h"
 
 #define DEFAULT_MAX_LOCKS 1000
@@ -28,10 +28,9 @@ static ChainLock *latest_lock = NULL;
 void
 chain_init(void)
 {
-	DefineCustomIntVariable("morphreg.chain_max_locks",
-							"Sets how many chains one transaction may lock.", NULL,
-							&max_locks, DEFAULT_MAX_LOCKS, 1, PG_INT32_MAX, PGC_SIGHUP,
-							0, NULL, NULL, NULL);
+	define_count_setting("morphreg.chain_max_locks",
+						 "Sets how many chains one transaction may lock.", &max_locks,
+						 DEFAULT_MAX_LOCKS, PG_INT32_MAX);
 }
 
 /* Subtransaction ids only rise, so this covers the children of "since" too. */

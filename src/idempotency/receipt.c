@@ -90,11 +90,7 @@ name_position(Bytes name, const char *const *names, int nnames)
 static Bytes
 copy_column(Table *table, int column)
 {
-	Bytes value = own_table_bytes(table, column);
-
-	return value.data
-			   ? bytes_of(memcpy(palloc(value.len), value.data, value.len), value.len)
-			   : NO_BYTES;
+	return bytes_copy(own_table_bytes(table, column));
 }
 
 static void

@@ -106,7 +106,7 @@ morphreg_reset(PG_FUNCTION_ARGS)
 	{
 		if (stores[i]->purge_pending)
 			stores[i]->purge_pending();
-		removed += store_purge(stores[i], scope);
+		removed += store_purge(stores[i], scope, false);
 	}
 	PG_RETURN_INT64(removed);
 }

@@ -62,16 +62,21 @@ extension_exists(void)
 	return OidIsValid(extension_oid());
 }
 
+void
+report_not_installed(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("extension \"morphreg\" is not installed in this database"),
+					errhint("Run CREATE EXTENSION morphreg.")));
+}
+
 Scope
 current_scope(void)
 {
 	Oid oid = extension_oid();
 
 	if (!OidIsValid(oid))
-		ereport(ERROR,
-				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				 errmsg("extension \"morphreg\" is not installed in this database"),
-				 errhint("Run CREATE EXTENSION morphreg.")));
+		report_not_installed();
 	return make_scope(MyDatabaseId, oid);
 }
 

@@ -5,6 +5,8 @@
 #ifndef MORPHREG_EXTENSION_H
 #define MORPHREG_EXTENSION_H
 
+#include "core/compat.h"
+
 #define EXTENSION_NAME "morphreg"
 
 /*
@@ -35,6 +37,7 @@ typedef struct RelationName
 } RelationName;
 
 extern bool extension_exists(void);
+extern compat_noreturn void report_not_installed(void);
 extern Scope current_scope(void);
 extern Oid extension_relation(RelationName *relation);
 extern void require_primary(const char *what);

@@ -17,11 +17,11 @@
 #include "core/lifecycle.h"
 #include "core/txn.h"
 
-typedef struct Purge
+typedef struct PendingPurge
 {
 	TxnAction action;
 	Scope pattern;
-} Purge;
+} PendingPurge;
 
 static object_access_hook_type next_access_hook;
 static ProcessUtility_hook_type next_utility_hook;
@@ -30,24 +30,33 @@ static void
 purge(TxnAction *action)
 {
 	for (int i = 0; i < nstores; i++)
-		store_purge(stores[i], ((Purge *) action)->pattern);
+		store_purge(stores[i], ((PendingPurge *) action)->pattern, true);
 }
 
 static void
-purge_if_undone(TxnAction *action, SubTransactionId aborted)
+commit_drop(TxnAction *action)
+{
+	announce_drop(((PendingPurge *) action)->pattern);
+	purge(action);
+}
+
+/* Not announced: PREPARE TRANSACTION comes here too, and may yet commit. */
+static void
+undo_create(TxnAction *action, SubTransactionId aborted)
 {
 	purge(action);
 }
 
 /* A drop can still fail after its hook has run, so memory goes only at commit. */
-static const TxnActionType drop_action = {.commit = purge};
-static const TxnActionType create_action = {.rollback = purge_if_undone,
+static const TxnActionType drop_action = {.commit = commit_drop};
+static const TxnActionType create_action = {.rollback = undo_create,
 											.dispensable = true};
 
 static void
 schedule_purge(const TxnActionType *type, Scope pattern)
 {
-	Purge *pending = MemoryContextAlloc(TopTransactionContext, sizeof(Purge));
+	PendingPurge *pending =
+		MemoryContextAlloc(TopTransactionContext, sizeof(PendingPurge));
 
 	pending->pattern = pattern;
 	txn_add(&pending->action, type);

@@ -51,6 +51,7 @@ create_base(void)
 	for (int i = 0; i < MaxBackends; i++)
 	{
 		SpinLockInit(&backend_slot(i)->mutex);
+		pg_atomic_init_u64(&backend_slot(i)->scope, 0);
 		dlist_init(&backend_slot(i)->fresh_tickets);
 		dlist_init(&backend_slot(i)->held_tickets);
 	}

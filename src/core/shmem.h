@@ -20,6 +20,7 @@ typedef struct BackendSlot
 	dlist_head fresh_tickets; /* taken by the open transaction, oldest first */
 	dlist_head held_tickets;  /* taken earlier, to end with the connection */
 	uint64 ntickets;		  /* ever taken in this slot; its owner's alone */
+	pg_atomic_uint64 scope;	  /* that it last entered; 0 once that is dropped */
 
 	/* Guarded by the lock of the partition that the backend waits in. */
 	dlist_node wait_link;

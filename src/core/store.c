@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "storage/shmem.h"
-#include "tcop/utility.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
@@ -124,17 +123,6 @@ store_attach_memory(Store *store)
 	pfree(name);
 }
 
-/* The checks that open every call on a database's memory. */
-Scope
-enter_scope(void)
-{
-	require_preload();
-
-	/* Reached through a wrapper that is wrongly marked PARALLEL SAFE. */
-	PreventCommandIfParallelMode("morphreg functions");
-	return current_scope();
-}
-
 Scope
 store_enter(Store *store)
 {
@@ -187,18 +175,18 @@ store_shrink(Store *store)
 }
 
 int64
-store_purge(Store *store, Scope pattern)
+store_purge(Store *store, Scope pattern, bool dropped)
 {
-	int64 removed = 0;
+	Purge purge = {.dropped = dropped};
 
 	for (int i = 0; i < NUM_PARTITIONS; i++)
 	{
 		Partition *part = partition_lock(store_partition(store, i));
 
-		entries_visit(part, store->purge_kinds, pattern, store->purge, &removed);
+		entries_visit(part, store->purge_kinds, pattern, store->purge, &purge);
 		partition_unlock(part);
 	}
-	return removed;
+	return purge.removed;
 }
 
 void

@@ -22,9 +22,9 @@
 #include "datatype/timestamp.h"
 
 #include "core/arena.h"
-#include "core/extension.h"
 #include "core/minheap.h"
 #include "core/name.h"
+#include "core/scope.h"
 #include "core/shmem.h"
 
 #define NUM_PARTITIONS 64
@@ -103,6 +103,13 @@ typedef struct SharedStore
 	pg_atomic_uint32 population pg_attribute_aligned(PG_CACHE_LINE_SIZE);
 } SharedStore;
 
+/* Emptying a scope, by reset() or by a drop. */
+typedef struct Purge
+{
+	bool dropped;
+	int64 removed; /* entries */
+} Purge;
+
 typedef MinHeapNode Timer;
 struct Entry;
 struct Ticket;
@@ -124,9 +131,9 @@ typedef struct Store
 	size_t extra_size;
 	void (*init_extra)(void *extra);
 
-	/* Empties a record of these kinds, and adds the entries that went to an int64. */
+	/* Empties a record of these kinds, and counts what went in the Purge. */
 	uint32 purge_kinds;
-	void (*purge)(Partition *part, struct Entry *entry, void *count);
+	void (*purge)(Partition *part, struct Entry *entry, void *purge);
 	/* Drops what the open transaction would add at commit. */
 	void (*purge_pending)(void);
 	/* Memory that is in use, but that eviction would free. */
@@ -191,13 +198,12 @@ extern void store_register(Store *store);
 extern void store_request_memory(Store *store);
 extern void store_attach_memory(Store *store);
 
-extern Scope enter_scope(void);
 extern Scope store_enter(Store *store);
 extern Partition *partition_lock(Partition *part);
 extern int64 store_metric(Store *store, int metric);
 extern bool store_grow(Store *store, int limit);
 extern void store_shrink(Store *store);
-extern int64 store_purge(Store *store, Scope pattern);
+extern int64 store_purge(Store *store, Scope pattern, bool dropped);
 extern compat_noreturn void report_memory_full(Store *store);
 extern compat_noreturn void report_count_limit(const char *setting, int limit);
 

@@ -77,6 +77,7 @@ sleep_until(Store *store, TimestampTz deadline)
 		InterruptPending = true;
 	}
 	CHECK_FOR_INTERRUPTS();
+	recheck_scope();
 }
 
 /* Returns, unlocked, when it is worth looking again. */

@@ -271,9 +271,9 @@ directory_evict(Scope scope, int64 id)
 }
 
 static void
-purge_instance(Partition *part, Entry *entry, void *count)
+purge_instance(Partition *part, Entry *entry, void *purge)
 {
-	*(int64 *) count += evict(part, (Instance *) entry);
+	((Purge *) purge)->removed += evict(part, (Instance *) entry);
 }
 
 bool

@@ -309,10 +309,10 @@ unlock_and_make_room(const KeyRef *ref, size_t needed)
 }
 
 void
-key_purge(Partition *part, Entry *entry, void *count)
+key_purge(Partition *part, Entry *entry, void *purge)
 {
 	if (is_claimed(&((Key *) entry)->claim))
 		return;
 	key_destroy(part, (Key *) entry);
-	++*(int64 *) count;
+	((Purge *) purge)->removed++;
 }

@@ -122,7 +122,7 @@ extern void key_unschedule(Partition *part, Key *key);
 extern void key_destroy(Partition *part, Key *key);
 extern void key_timer_fired(Partition *part, TimerKind kind, Timer *timer);
 extern void unlock_and_make_room(const KeyRef *ref, size_t needed);
-extern void key_purge(Partition *part, Entry *entry, void *count);
+extern void key_purge(Partition *part, Entry *entry, void *purge);
 extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
 
 /* key_pending.c */

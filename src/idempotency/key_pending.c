@@ -82,7 +82,8 @@ unclaim(ClaimedKey *claimed)
 	Key *key = claimed->key;
 
 	key->claim = NO_CLAIM;
-	if (key->public.status.phase == PHASE_UNKNOWN)
+	if (key->public.status.phase == PHASE_UNKNOWN ||
+		scope_was_dropped(key->entry.space))
 		key_destroy(claimed->part, key);
 	else
 	{

@@ -249,23 +249,30 @@ pool_make_room(const PoolRef *ref)
 }
 
 static void
-purge_record(Partition *part, Entry *entry, void *count)
+purge_record(Partition *part, Entry *entry, void *arg)
 {
+	Purge *purge = arg;
 	Pool *pool = (Pool *) entry;
 
 	if (entry->kind == KIND_NODE)
 	{
 		node_destroy(part, (WorkNode *) entry);
-		++*(int64 *) count;
+		purge->removed++;
 		return;
 	}
 
 	pool->pinned = true;
-	*(int64 *) count += sessions_evict(part, pool);
-	for (; !dlist_is_empty(&pool->nodes); ++*(int64 *) count)
+	purge->removed += sessions_evict(part, pool);
+	for (; !dlist_is_empty(&pool->nodes); purge->removed++)
 		node_destroy(part, dlist_head_element(WorkNode, pool_link, &pool->nodes));
 	pool->pinned = false;
 
+	/* A waiter or a guard may keep the record a little longer. */
+	if (purge->dropped)
+	{
+		pool->committed.defined = false;
+		pool_notify(part, pool, true);
+	}
 	if (is_in_use(pool))
 		pool_forget_slots(part, pool);
 	else

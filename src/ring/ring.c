@@ -213,6 +213,8 @@ try_apply(const HashedName *name, const Reference *touch, int flags)
 void
 ring_apply(const HashedName *ring, const Reference *touch, int flags)
 {
+	if (scope_was_dropped(ring->space))
+		return;
 	while (!try_apply(ring, touch, flags))
 		if (!store_sweep(&ring_store) && !evict_oldest(ring))
 		{
@@ -319,9 +321,9 @@ ring_summarize(Partition *part, Entry *entry)
 }
 
 static void
-purge_ring(Partition *part, Entry *entry, void *count)
+purge_ring(Partition *part, Entry *entry, void *purge)
 {
-	*(int64 *) count += ((Ring *) entry)->nmembers;
+	((Purge *) purge)->removed += ((Ring *) entry)->nmembers;
 	free_ring(part, (Ring *) entry);
 }
 

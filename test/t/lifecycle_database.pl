@@ -66,6 +66,10 @@ subtest 'DROP EXTENSION' => sub {
 	$session->run(q{BEGIN; SELECT idem_begin('new'), ring_admit('ns', 'new', 1), pool_define('new', 1),
         instance_acquire('type', 'new', xact => true); DROP SCHEMA morphreg CASCADE; COMMIT});
 	is(memory_used($node), $baseline, 'a cascading drop also frees what its own transaction began');
+
+	$session->run(q{BEGIN; CREATE EXTENSION morphreg; SELECT instance_count(); PREPARE TRANSACTION 'create'})
+	  ->run(q{COMMIT PREPARED 'create'});
+	is($session->value('SELECT instance_count()'), 0, 'one that was created in two phases works');
 };
 
 subtest 'DROP EXTENSION while others are at work' => sub {
@@ -85,6 +89,27 @@ subtest 'DROP EXTENSION while others are at work' => sub {
 	is($session->collect_sqlstate, '00000', 'the drop succeeds');
 	like($waiter->collect_sqlstate, qr/^(?:42704|55000|57014)$/, 'the waiter gets an error');
 	is(memory_used($node), $baseline, 'and a later commit leaves nothing behind');
+};
+
+subtest 'DROP EXTENSION under callers that hold no lock' => sub {
+	my $session = new_database($node, 'unlocked');
+	my ($worker, @waiters) = map { $node->session(dbname => 'unlocked') } 1 .. 4;
+
+	$session->run(q{SELECT pool_define('full', 1), pool_define('paused', 0)})
+	  ->run(q{SELECT pool_open('full', lease => '1h'), instance_acquire('type', 'key', lease => '1h')});
+	my $key = $session->value(q{SELECT ticket FROM idem_begin('key', durable => false)});
+	$worker->run(q{BEGIN; SELECT ring_admit('ns', 'late', 1)})->run('SELECT idem_complete($1)', $key);
+	my @calls = (q{pool_open('full'}, q{pool_open('paused'}, q{instance_acquire('type', 'key'});
+	$waiters[$_]->start("SELECT $calls[$_], wait => '1h', lease => '1h')")->wait_until_blocked for 0 .. $#calls;
+
+	$session->run('DROP EXTENSION morphreg');
+	is($_->collect_sqlstate, '55000', 'a waiter is refused') for @waiters;
+	$worker->run('COMMIT');
+	is(memory_used($node), $baseline, 'nothing is left behind');
+
+	$session->run('CREATE EXTENSION morphreg');
+	is($waiters[0]->value(q{SELECT created FROM instance_acquire('type', 'key', xact => true)}),
+		1, 'and its connection can use the next extension');
 };
 
 subtest 'CREATE DATABASE ... TEMPLATE and DROP DATABASE' => sub {

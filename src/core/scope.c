@@ -1,0 +1,67 @@
+/*
+ * scope.c
+ *	  Entering a database's share of memory, and learning that it has been dropped.
+ *
+ * Calls on memory take no lock that DROP EXTENSION would wait for, and a backend reads
+ * the catalogs' invalidations only now and then.  So the drop tells it directly, or it
+ * would go on making records that nothing can reach.
+ */
+#include "postgres.h"
+
+#include "tcop/utility.h"
+
+#include "core/scope.h"
+#include "core/shmem.h"
+
+/* The scope of this backend's latest call. */
+static Scope entered = 0;
+
+/* The checks that open every call on a database's memory. */
+Scope
+enter_scope(void)
+{
+	Scope scope;
+
+	require_preload();
+
+	/* Reached through a wrapper that is wrongly marked PARALLEL SAFE. */
+	PreventCommandIfParallelMode("morphreg functions");
+
+	scope = current_scope();
+	if (scope != entered)
+	{
+		entered = scope;
+		pg_atomic_write_u64(&my_backend_slot()->scope, scope);
+	}
+	recheck_scope();
+	return scope;
+}
+
+/* For a call that has slept. */
+void
+recheck_scope(void)
+{
+	if (unlikely(scope_was_dropped(entered)))
+		report_not_installed();
+}
+
+/* For work that was put off until the commit.  Cannot fail. */
+bool
+scope_was_dropped(Scope scope)
+{
+	return scope == entered && pg_atomic_read_u64(&my_backend_slot()->scope) != scope;
+}
+
+/* Call it before the purge, which wakes the sleepers. */
+void
+announce_drop(Scope pattern)
+{
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		pg_atomic_uint64 *slot = &backend_slot(i)->scope;
+		Scope scope = pg_atomic_read_u64(slot);
+
+		if (scope_matches(pattern, scope))
+			pg_atomic_compare_exchange_u64(slot, &scope, 0);
+	}
+}

@@ -64,11 +64,21 @@ entry_find(Partition *part, const HashedName *name)
 	return NULL;
 }
 
-/* Needs no lock.  False means that there was no such entry a moment ago. */
-bool
-entry_may_exist(Partition *part, const HashedName *name)
+/*
+ * For a name that may be in any partition: the first one after this (or NULL) that is
+ * worth locking.  Needs no lock.  Those it skips had no such entry a moment ago.
+ */
+Partition *
+next_partition_with(Store *store, const HashedName *name, const Partition *after)
 {
-	return *(volatile BlockRef *) bucket_of(part, name->hash) != 0;
+	for (int i = after ? after->number + 1 : 0; i < NUM_PARTITIONS; i++)
+	{
+		Partition *part = store_partition(store, i);
+
+		if (*(volatile BlockRef *) bucket_of(part, name->hash) != 0)
+			return part;
+	}
+	return NULL;
 }
 
 static void

@@ -30,7 +30,8 @@ typedef void (*EntryVisitor)(Partition *part, Entry *entry, void *arg);
 typedef void (*EntryLister)(Partition *part, Entry *entry, List **rows);
 
 extern void *entry_find(Partition *part, const HashedName *name);
-extern bool entry_may_exist(Partition *part, const HashedName *name);
+extern Partition *next_partition_with(Store *store, const HashedName *name,
+									  const Partition *after);
 extern void *entry_create(Partition *part, const HashedName *name, size_t size);
 extern void entry_destroy(Partition *part, Entry *entry);
 extern void entry_hide(Partition *part, Entry *entry, uint8 kind, int64 id);

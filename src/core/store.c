@@ -143,6 +143,23 @@ partition_lock(Partition *part)
 	return part;
 }
 
+/* In the lock order.  The two may be the same. */
+void
+partitions_lock(Partition *one, Partition *other)
+{
+	partition_lock(Min(one, other));
+	if (one != other)
+		partition_lock(Max(one, other));
+}
+
+void
+partitions_unlock(Partition *one, Partition *other)
+{
+	if (one != other)
+		partition_unlock(other);
+	partition_unlock(one);
+}
+
 int64
 store_metric(Store *store, int metric)
 {

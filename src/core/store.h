@@ -200,6 +200,8 @@ extern void store_attach_memory(Store *store);
 
 extern Scope store_enter(Store *store);
 extern Partition *partition_lock(Partition *part);
+extern void partitions_lock(Partition *one, Partition *other);
+extern void partitions_unlock(Partition *one, Partition *other);
 extern int64 store_metric(Store *store, int metric);
 extern bool store_grow(Store *store, int limit);
 extern void store_shrink(Store *store);

@@ -131,6 +131,7 @@ try_acquire(Partition *part, const HashedName *name, const InstanceRequest *requ
 
 	for (;;)
 	{
+		CHECK_FOR_INTERRUPTS();
 		if (request->may_create)
 			ids_prepare();
 		instance = entry_find(partition_lock(part), name);

@@ -134,6 +134,7 @@ offer_success(Partition *part, Instance *instance, Bytes state)
 static void
 make_room(void)
 {
+	CHECK_FOR_INTERRUPTS();
 	if (!store_sweep(&directory_store))
 		report_memory_full(&directory_store);
 }
@@ -275,17 +276,13 @@ directory_promote(Scope scope, Bytes text, Bytes key)
 		bool allowed;
 		bool moved;
 
-		partition_lock(Min(from, to));
-		if (from != to)
-			partition_lock(Max(from, to));
+		partitions_lock(from, to);
 		ticket = (Ticket *) handle_find(from, HANDLE_TICKET, ticket_id);
 		allowed = ticket != NULL && ticket->state == TICKET_LIVE &&
 				  instance_of(ticket)->filing == FILING_PRIVATE &&
 				  key_is_free(to, &name);
 		moved = allowed && move_instance(from, to, ticket, &name);
-		if (from != to)
-			partition_unlock(to);
-		partition_unlock(from);
+		partitions_unlock(from, to);
 		if (moved || !allowed)
 			return moved;
 	}

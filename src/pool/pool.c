@@ -133,20 +133,42 @@ pool_measure(const Pool *pool)
 	return measure_under(pool, visible_limits(pool));
 }
 
+static int32
+placements_before(const WorkNode *node)
+{
+	int32 count = 0;
+	dlist_iter iter;
+
+	dlist_foreach (iter, &node->pool->nodes)
+	{
+		if (iter.cur == &node->pool_link)
+			break;
+		count +=
+			dlist_container(WorkNode, pool_link, iter.cur)->standing == STANDING_PLACED;
+	}
+	return count;
+}
+
 /*
- * A transaction that has enlarged a pool may have taken the room kept for a placement.
- * The placed node then gets the new room, but only as much of it as that transaction's
- * sessions would give back if it rolled back.
+ * A transaction that has enlarged a pool may have taken or promised the room kept for a
+ * placement.  The placements that would fit if it rolled back are still honoured, out
+ * of the new room if need be.  Later ones have to wait for its commit.
  */
 Capacity
-pool_measure_for_placed(const Pool *pool)
+pool_measure_for_placed(const WorkNode *node)
 {
+	const Pool *pool = node->pool;
 	Capacity capacity = pool_measure(pool);
 	int32 staying = pool->nslots - pool->nidle + pool->noverflow - pool->nclaimants;
 
-	if (capacity.room == 0 && claimed_by_other(&pool->claim) && !capacity.closed &&
-		staying < pool->committed.size + pool->committed.overflow)
-		return measure_under(pool, &pool->draft);
+	if (!claimed_by_other(&pool->claim) || capacity.closed ||
+		pool->committed.overflow == UNLIMITED)
+		return capacity;
+	if (staying + placements_before(node) >=
+		pool->committed.size + pool->committed.overflow)
+		capacity.room = 0;
+	else if (capacity.room == 0)
+		capacity = measure_under(pool, &pool->draft);
 	return capacity;
 }
 

@@ -187,9 +187,11 @@ set_draft(PoolRef *ref, Claim claim, Limits limits, Redefinition *change)
 	if (!limits.defined)
 		pool->dropped_at = ref->part->now;
 	else if (!change->previous_draft.defined)
+	{
 		pool_forget_slots(ref->part, pool);
-	if (!limits.defined && !pool->committed.defined)
-		pool_forget_nodes(ref->part, pool, NEVER);
+		if (!pool->committed.defined)
+			pool_forget_nodes(ref->part, pool, NEVER);
+	}
 	pool->draft = limits;
 	pool->draft.dropped = !limits.defined || change->previous_draft.dropped;
 	slots_trim(ref->part, pool, slots_to_keep(pool));

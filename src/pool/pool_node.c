@@ -205,18 +205,20 @@ node_hold(Partition *part, Pool *pool, const Applicant *applicant,
 void
 node_timer_fired(Partition *part, TimerKind kind, Timer *timer)
 {
-	if (kind == TIMER_AGE)
-		node_destroy(part, record_of(WorkNode, age, timer));
+	WorkNode *node = kind == TIMER_AGE ? record_of(WorkNode, age, timer)
+									   : record_of(WorkNode, placement, timer);
+
+	if (kind != TIMER_AGE)
+		node_stand_down(part, node);
+	else if (node->standing == STANDING_PLACED)
+		node_touch(part, node); /* its lease is a promise, and what waiters sleep by */
 	else
-		node_stand_down(part, record_of(WorkNode, placement, timer));
+		node_destroy(part, node);
 }
 
-/*
- * Gives the node a resume value, or none.  With keep, only if it has none.  False,
- * with nothing changed, if memory is full.
- */
+/* Gives the node a resume value, or none.  False, with no change, if memory is full. */
 bool
-node_set_resume(Partition *part, const Applicant *applicant, Bytes resume, bool keep)
+node_set_resume(Partition *part, const Applicant *applicant, Bytes resume)
 {
 	WorkNode *node =
 		resume.data ? node_find_or_create(part, applicant) : node_find(part, applicant);
@@ -225,8 +227,6 @@ node_set_resume(Partition *part, const Applicant *applicant, Bytes resume, bool 
 
 	if (node == NULL)
 		return resume.data == NULL;
-	if (keep && !blob_is_null(node->resume))
-		return true;
 	stored = blob_store(part->arena, &blob, resume);
 	if (stored)
 	{
@@ -237,32 +237,37 @@ node_set_resume(Partition *part, const Applicant *applicant, Bytes resume, bool 
 	return stored;
 }
 
-static void
-carry_resume(const PoolRef *home, const Applicant *applicant, Bytes resume)
+/* For a node that may have moved to another identity.  Call it with nothing locked. */
+void
+node_clear_resume_elsewhere(const Partition *home, const Applicant *applicant)
 {
-	for (;; pool_make_room(home))
-	{
-		bool stored =
-			node_set_resume(partition_lock(home->part), applicant, resume, true);
+	NameBuffer buffer;
+	HashedName name =
+		node_name(applicant->scope, applicant->run, applicant->node, &buffer);
+	Partition *part = NULL;
 
-		partition_unlock(home->part);
-		if (stored)
-			return;
-	}
+	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
+		if (part != home)
+		{
+			node_set_resume(partition_lock(part), applicant, NO_BYTES);
+			partition_unlock(part);
+		}
 }
 
-/* Forgets the node in one partition, which must not be locked. */
-bool
-node_forget_in(Partition *part, const HashedName *name)
+/* Both partitions are locked, and share an arena.  False if memory is full. */
+static bool
+hand_over_resume(Partition *home, const Applicant *applicant, WorkNode *stray)
 {
 	WorkNode *node;
 
-	if (!entry_may_exist(part, name))
-		return false;
-	node = entry_find(partition_lock(part), name);
-	if (node != NULL)
-		node_destroy(part, node);
-	partition_unlock(part);
+	if (blob_is_null(stray->resume))
+		return true;
+	node = node_find_or_create(home, applicant);
+	if (node != NULL && blob_is_null(node->resume))
+	{
+		node->resume = stray->resume;
+		stray->resume = NO_BLOB;
+	}
 	return node != NULL;
 }
 
@@ -276,24 +281,22 @@ node_gather(const PoolRef *home, const Applicant *applicant, bool keep_resume)
 	NameBuffer buffer;
 	HashedName name =
 		node_name(applicant->scope, applicant->run, applicant->node, &buffer);
+	Partition *part = NULL;
 
-	for (int i = 0; i < NUM_PARTITIONS; i++)
-	{
-		Partition *part = store_partition(&pool_store, i);
-		Bytes resume = NO_BYTES;
-		WorkNode *stray;
+	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
+		for (; part != home->part; pool_make_room(home))
+		{
+			WorkNode *stray;
+			bool done;
 
-		if (part == home->part || !entry_may_exist(part, &name))
-			continue;
-		stray = entry_find(partition_lock(part), &name);
-		if (stray != NULL && keep_resume)
-			resume = blob_copy(part->arena, stray->resume);
-		partition_unlock(part);
-
-		/* Copy first, so that running out of memory loses nothing. */
-		if (resume.data != NULL)
-			carry_resume(home, applicant, resume);
-		if (stray != NULL)
-			node_forget_in(part, &name);
-	}
+			partitions_lock(home->part, part);
+			stray = entry_find(part, &name);
+			done = stray == NULL || !keep_resume ||
+				   hand_over_resume(home->part, applicant, stray);
+			if (done && stray != NULL)
+				node_destroy(part, stray);
+			partitions_unlock(home->part, part);
+			if (done)
+				break;
+		}
 }

@@ -75,6 +75,7 @@ join_queue(const PoolRef *ref, Bytes labels)
 	}
 	arrival->since = ref->part->now;
 	arrival->pid = MyProcPid;
+	arrival->is_claimant = claimed_by_me(&ref->pool->claim);
 	dlist_push_tail(&ref->pool->arrivals, &arrival->link);
 	ref->pool->narrivals++;
 	store_count(&pool_store, METRIC_WAITING, 1);
@@ -89,7 +90,8 @@ join_queue(const PoolRef *ref, Bytes labels)
 
 /*
  * A waiter lets those ahead go first even when there is room for it too, so that
- * slots and fences go out in order.  Only at its deadline does it not wait for them.
+ * slots and fences go out in order.  It only leaves them their room, without waiting,
+ * at its deadline, or if they see other limits and so may have none.
  */
 static bool
 is_my_turn(Pool *pool, const Capacity *capacity, bool placed, bool last_chance)
@@ -104,9 +106,11 @@ is_my_turn(Pool *pool, const Capacity *capacity, bool placed, bool last_chance)
 
 	dlist_foreach (iter, &pool->arrivals)
 	{
-		if (iter.cur == &my_place.arrival->link)
+		Arrival *other = dlist_container(Arrival, link, iter.cur);
+
+		if (other == my_place.arrival)
 			break;
-		if (!last_chance)
+		if (!last_chance && other->is_claimant == my_place.arrival->is_claimant)
 			return false;
 		ahead++;
 	}
@@ -210,6 +214,7 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 	for (;;)
 	{
 		Pool *pool;
+		WorkNode *node;
 		Session *session;
 		Capacity capacity;
 		bool placed;
@@ -218,8 +223,9 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 
 		ids_prepare();
 		pool = pool_lock_defined(&ref);
-		placed = node_is_placed_in(node_find(ref.part, applicant), pool);
-		capacity = placed ? pool_measure_for_placed(pool) : pool_measure(pool);
+		node = node_find(ref.part, applicant);
+		placed = node_is_placed_in(node, pool);
+		capacity = placed ? pool_measure_for_placed(node) : pool_measure(pool);
 		session =
 			session_to_resume(ref.part, pool, applicant->branch, applicant->share);
 		last_chance = ref.part->now >= deadline;

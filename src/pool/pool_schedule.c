@@ -89,7 +89,7 @@ pool_requeue(const Applicant *applicant, Bytes resume)
 	for (;; pool_make_room(&ref))
 	{
 		reading = pool_measure(pool_lock_defined(&ref)).reading;
-		if (node_set_resume(ref.part, applicant, resume, false))
+		if (node_set_resume(ref.part, applicant, resume))
 			break;
 		pool_unlock(&ref);
 	}
@@ -110,10 +110,18 @@ pool_withdraw(Scope scope, Bytes run, Bytes node)
 {
 	NameBuffer buffer;
 	HashedName name = node_name(scope, run, node, &buffer);
+	Partition *part = NULL;
 	bool found = false;
 
-	for (int i = 0; i < NUM_PARTITIONS; i++)
-		found |= node_forget_in(store_partition(&pool_store, i), &name);
+	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
+	{
+		WorkNode *record = entry_find(partition_lock(part), &name);
+
+		if (record != NULL)
+			node_destroy(part, record);
+		partition_unlock(part);
+		found |= record != NULL;
+	}
 	return found;
 }
 
@@ -121,17 +129,12 @@ static void
 visit_run(Scope scope, Bytes run, NodeVisitor visitor, void *arg)
 {
 	HashedName name = run_name(scope, run);
+	Partition *part = NULL;
 
-	for (int i = 0; i < NUM_PARTITIONS; i++)
+	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
 	{
-		Partition *part = store_partition(&pool_store, i);
-		Run *record;
-		dlist_node *link;
-
-		if (!entry_may_exist(part, &name))
-			continue;
-		record = entry_find(partition_lock(part), &name);
-		link = record ? record->nodes.head.next : NULL;
+		Run *record = entry_find(partition_lock(part), &name);
+		dlist_node *link = record ? record->nodes.head.next : NULL;
 
 		/* The last node may take the run along, so count instead of looking. */
 		for (int32 left = record ? record->nnodes : 0; left > 0; left--)
@@ -178,6 +181,7 @@ pool_begin_pass(Scope scope, Bytes run, const Bytes *in_flight, int count)
 
 	for (int i = 0; i < count; i++)
 	{
+		CHECK_FOR_INTERRUPTS();
 		names[i] = make_name(0, 0, in_flight[i]);
 		if (name_map_find(pass.in_flight, &names[i]) == NULL)
 			name_map_add(&pass.in_flight, CurrentMemoryContext, &names[i]);

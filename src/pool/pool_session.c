@@ -151,35 +151,27 @@ session_ticket_gone(Partition *part, Ticket *ticket)
 	pool_tidy(part, pool);
 }
 
-/* The node's work is done, so nobody will resume it. */
-static void
-clear_resume(Partition *part, Scope scope, const PoolTicket *ticket)
-{
-	Bytes labels[NUM_LABELS];
-	Applicant applicant = {.scope = scope};
-	WorkNode *node;
-
-	bytes_unpack(blob_copy(part->arena, ticket->labels), labels, NUM_LABELS);
-	applicant.node = labels[LABEL_NODE];
-	applicant.run = labels[LABEL_RUN];
-	node = node_find(part, &applicant);
-	if (node == NULL)
-		return;
-	blob_free(part->arena, &node->resume);
-	node_tidy(part, node);
-}
-
 bool
 pool_close(Scope scope, Bytes text)
 {
 	Partition *part;
 	Ticket *ticket = ticket_lock(&pool_store, scope, text, &part);
+	Bytes labels[NUM_LABELS];
+	Applicant holder = {.scope = scope};
 
 	if (ticket == NULL)
 		return false;
-	clear_resume(part, scope, (PoolTicket *) ticket);
+	bytes_unpack(blob_copy(part->arena, ((PoolTicket *) ticket)->labels), labels,
+				 NUM_LABELS);
+	holder.node = labels[LABEL_NODE];
+	holder.run = labels[LABEL_RUN];
+
+	/* The node's work is done, so nobody will resume it. */
+	node_set_resume(part, &holder, NO_BYTES);
 	ticket_end(part, ticket, TICKET_RETURNED);
 	partition_unlock(part);
+	if (is_scheduled(&holder))
+		node_clear_resume_elsewhere(part, &holder);
 	return true;
 }
 

@@ -121,6 +121,7 @@ typedef struct Arrival
 	TimestampTz since;
 	Blob labels;
 	int32 pid;
+	bool is_claimant; /* it sees the draft's limits */
 } Arrival;
 
 /* A run's nodes in one partition. */
@@ -198,7 +199,7 @@ extern Pool *pool_lock_defined(PoolRef *ref);
 extern void pool_unlock(PoolRef *ref);
 extern void pool_make_room(const PoolRef *ref);
 extern Capacity pool_measure(const Pool *pool);
-extern Capacity pool_measure_for_placed(const Pool *pool);
+extern Capacity pool_measure_for_placed(const WorkNode *node);
 extern int32 slots_to_keep(const Pool *pool);
 extern void pool_notify(Partition *part, Pool *pool, bool everyone);
 extern void pool_tidy(Partition *part, Pool *pool);
@@ -237,9 +238,9 @@ extern HashedName node_name(Scope scope, Bytes run, Bytes node, NameBuffer *buff
 extern WorkNode *node_find(Partition *part, const Applicant *applicant);
 extern void node_touch(Partition *part, WorkNode *node);
 extern void node_tidy(Partition *part, WorkNode *node);
-extern bool node_set_resume(Partition *part, const Applicant *applicant, Bytes resume,
-							bool keep);
-extern bool node_forget_in(Partition *part, const HashedName *name);
+extern bool node_set_resume(Partition *part, const Applicant *applicant, Bytes resume);
+extern void node_clear_resume_elsewhere(const Partition *home,
+										const Applicant *applicant);
 extern bool node_place(Partition *part, Pool *pool, const Applicant *applicant,
 					   Duration lease);
 extern bool node_hold(Partition *part, Pool *pool, const Applicant *applicant,

@@ -54,6 +54,9 @@ SELECT pool_requeue('p', 'n', 'r', resume => '1'), pool_withdraw('r', 'n') \gset
 SELECT is(resume_of('n'), 'admitted', 'so does pool_withdraw');
 SELECT pool_requeue('i1', 'n', 'r', resume => '2'), pool_drop('i1') \gset
 SELECT is(resume_of('n'), 'admitted 2', 'but not a drop');
+SELECT take('i2', 'n', 'r'), resume_of('n', 'i3'), give_back('n') \gset
+SELECT is(resume_of('n', 'i3'), 'admitted', 'pool_close clears it under another identity too');
+SELECT resume_of('n') \gset
 
 -- pool_next_read and pool_wait
 SELECT is(pool_next_read('r'), NULL, 'nothing is held, so there is no next read');

@@ -1,8 +1,8 @@
-# Placements while another transaction resizes their pool, or drops and defines it again.
+# Placements and waiters while another transaction resizes their pool, or drops and defines it again.
 use strict;
 use warnings;
 
-use Morphreg::Pool qw(fresh_pool take);
+use Morphreg::Pool qw(fresh_pool give_back queue_up take woken);
 use Morphreg::Test qw(start_node);
 use Test::More;
 
@@ -41,6 +41,21 @@ $admin->run('ROLLBACK');
 
 fresh_pool($node, 1);
 admit($node, 'placed');
+admit($admin->run(q{BEGIN; SELECT pool_define('p', 2)}), 'extra');
+is(join(' ', map { dispatch($_) } qw(extra placed)), 'exhausted slot', 'nor the room of an earlier placement');
+$admin->run('ROLLBACK');
+
+fresh_pool($node, 2);
+my @holders = map { take($node) } 1 .. 2;
+queue_up($admin->run(q{BEGIN; SELECT pool_define('p', 0)}));
+my $behind = queue_up($node->session);
+give_back($node, $_) for @holders;
+is(woken($behind)->collect_row->{outcome}, 'slot', 'a waiter that has paused its own pool holds up nobody');
+$admin->cancel->collect_sqlstate;
+$admin->run('ROLLBACK');
+
+fresh_pool($node, 1);
+admit($node, 'placed');
 $admin->run("BEGIN; $redefine; ROLLBACK");
 is(admit($node, 'late'), 'held', 'a drop and define that roll back keep the placement');
 $admin->run("BEGIN; $redefine; COMMIT");
@@ -49,5 +64,10 @@ is(admit($node, 'late'), 'admitted', 'committed, they forget it');
 admit($admin->run("BEGIN; $redefine"), 'late');
 $admin->run(q{SAVEPOINT s; SELECT pool_drop('p'); ROLLBACK TO s; COMMIT});
 is(admit($node, 'later'), 'held', 'but not one that was asked for again after the drop');
+
+$node->run(q{SELECT pool_drop('p')});
+admit($admin->run(q{BEGIN; SELECT pool_define('p', 1)}), 'placed');
+$admin->run(q{SAVEPOINT s; SELECT pool_drop('p'); ROLLBACK TO s; COMMIT});
+is(admit($node, 'late'), 'held', 'a drop that rolls back keeps the placements of a new pool too');
 
 done_testing();

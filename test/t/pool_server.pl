@@ -82,6 +82,11 @@ subtest 'settings' => sub {
 	is($node->value(q{SELECT resume FROM pool_admit('unknown', 'old', 'r')}),
 		undef, 'and a resume value');
 
+	fresh_pool($node, 1);
+	admit('placed');
+	$node->run('SELECT pg_sleep(0.002)');
+	is(admit('late')->{admission}, 'held', 'but not a placement');
+
 	# A slow machine may forget the node, but only after a silence as long as the ttl.
 	$node->reconfigure('morphreg.pool_node_ttl' => '100ms');
 	is( $node->sqlstate(
@@ -165,6 +170,12 @@ subtest 'more pools than the budget holds' => sub {
 		'53400', 'a resume value may not fit');
 	give_back($node, $busy);
 	is(admit('n')->{resume}, 1, 'and the old one stays');
+
+	$node->run(q{SELECT pool_requeue('p', 'n', 'r', resume => to_jsonb(repeat('x', 150000)))});
+	is( $node->value(
+			q{SELECT min(length(resume #>> '{}')) FROM generate_series(1, 5) AS i, pool_admit('i' || i, 'n', 'r')}),
+		150_000,
+		'one that fits only once still follows its node');
 
 	$node->run(q{SELECT reset('pool')});
 	is($node->metric('pool', 'memory_used'), 0, 'a reset frees it all');

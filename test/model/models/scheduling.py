@@ -84,7 +84,7 @@ class Scheduling(Pools):
 
     def ticket_ended(self, ticket):
         node = self.nodes.get(self.opened_for.get(ticket))
-        if ticket.cause == "closed" and node and node.pool is ticket.holds.pool:
+        if ticket.cause == "closed" and node:
             node.resume = None
 
     def node_in(self, pool, run, name):

@@ -37,7 +37,7 @@ enter_scope(void)
 	return scope;
 }
 
-/* For a call that has slept. */
+/* For a call that has slept, or waited for a lock. */
 void
 recheck_scope(void)
 {

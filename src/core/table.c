@@ -38,11 +38,14 @@ check_shape(Relation relation, const TableSpec *spec)
 						 "morphreg UPDATE.")));
 }
 
-/* The lock is held to the end of the transaction. */
+/*
+ * As with catalogs, a reader's lock ends with the reading.  Otherwise maintenance would
+ * queue behind a sleeper, or deadlock with the commit that writes the receipt.
+ */
 void
 own_table_open(Table *table, TableSpec *spec, LOCKMODE mode)
 {
-	*table = (Table){0};
+	*table = (Table){.is_reader = mode == AccessShareLock};
 
 	/* If it was dropped while we waited for the lock, the next lookup says so. */
 	while (table->relation == NULL)
@@ -56,7 +59,7 @@ end_scan(Table *table)
 	if (table->scan == NULL)
 		return;
 	index_endscan(table->scan);
-	index_close(table->index, NoLock);
+	index_close(table->index, AccessShareLock);
 	table->scan = NULL;
 }
 
@@ -66,7 +69,7 @@ own_table_close(Table *table)
 	if (table->row)
 		ExecDropSingleTupleTableSlot(table->row);
 	end_scan(table);
-	table_close(table->relation, NoLock);
+	table_close(table->relation, table->is_reader ? AccessShareLock : NoLock);
 }
 
 /* Starts an index scan, in place of any earlier one.  Keys name index columns. */

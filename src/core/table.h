@@ -27,6 +27,7 @@ typedef struct Table
 	TupleTableSlot *row; /* the row that the scan stands on */
 	Relation index;
 	IndexScanDesc scan;
+	bool is_reader;
 } Table;
 
 extern void own_table_open(Table *table, TableSpec *spec, LOCKMODE mode);

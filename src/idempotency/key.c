@@ -111,41 +111,52 @@ key_read(KeyRef *ref, KeyInfo *info)
 	}
 }
 
+static Key *
+create_record(const KeyRef *ref)
+{
+	Key *key;
+
+	if (!store_grow(&idem_store, idem_max_keys))
+		return NULL;
+	key = entry_create(ref->part, &ref->name, sizeof(Key));
+	if (key == NULL)
+		store_shrink(&idem_store);
+	else
+		store_count(&idem_store, METRIC_ENTRIES, 1);
+	return key;
+}
+
 /*
  * Gives the key a record: a copy of its receipt, or an empty one for the caller to
- * fill before unlocking.  False if there is no room.
+ * fill before unlocking.  False if there is no room.  The record comes last, because
+ * removing it again would make the next try read the receipt again.
  */
 bool
 key_install(KeyRef *ref)
 {
 	bool known = ref->version.status.phase != PHASE_UNKNOWN;
-	Key *key;
+	Arena *arena = ref->part->arena;
+	KeyVersion version = {0};
 
-	if (!store_grow(&idem_store, idem_max_keys))
-		return false;
-	key = entry_create(ref->part, &ref->name, sizeof(Key));
-	if (key == NULL)
+	if (!known || (blob_store(arena, &version.labels, ref->receipt_labels) &&
+				   blob_store(arena, &version.answer, ref->receipt.answer)))
+		ref->key = create_record(ref);
+	if (ref->key == NULL)
 	{
-		store_shrink(&idem_store);
+		blob_free(arena, &version.labels);
+		blob_free(arena, &version.answer);
 		return false;
 	}
-	store_count(&idem_store, METRIC_ENTRIES, 1);
-	key->may_have_row = ref->has_row;
 
+	ref->key->may_have_row = ref->has_row;
 	if (known)
 	{
-		if (!blob_store(ref->part->arena, &key->public.labels, ref->receipt_labels) ||
-			!blob_store(ref->part->arena, &key->public.answer, ref->receipt.answer))
-		{
-			key_destroy(ref->part, key);
-			return false;
-		}
-		key->public.status = ref->version.status;
-		key->receipt_is_current = true;
-		key_schedule(ref->part, key);
+		version.status = ref->version.status;
+		ref->key->public = version;
+		ref->key->receipt_is_current = true;
+		key_schedule(ref->part, ref->key);
 	}
-	ref->key = key;
-	ref->version = key->public;
+	ref->version = version;
 	return true;
 }
 
@@ -280,8 +291,6 @@ check_eviction_can_help(const KeyRef *ref, size_t needed, int64 own_blocks)
 		population - store_metric(&idem_store, METRIC_EVICTABLE_KEYS) >= idem_max_keys)
 		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
 
-	if (ref->key == NULL && ref->version.status.phase != PHASE_UNKNOWN)
-		needed += ref->receipt_labels.len + ref->receipt.answer.len;
 	if (needed > KEY_BLOCK_SIZE &&
 		!arena_could_hold(idem_store.shared->arena, needed + SLACK_BYTES,
 						  store_metric(&idem_store, METRIC_EVICTABLE_BLOCKS) -
@@ -300,9 +309,18 @@ unlock_and_make_room(const KeyRef *ref, size_t needed)
 	CHECK_FOR_INTERRUPTS();
 	if (store_sweep(&idem_store))
 		return;
+	if (ref->key == NULL && ref->version.status.phase != PHASE_UNKNOWN)
+		needed += ref->receipt_labels.len + ref->receipt.answer.len;
 	check_eviction_can_help(ref, needed, own_blocks);
-	if (evict_from(QUEUE_RECEIPTED, ref) || evict_from(QUEUE_MEMORY_ONLY, ref))
-		return;
+
+	/* Each try copies the value, so a large one gets its room before the next. */
+	while (evict_from(QUEUE_RECEIPTED, ref) || evict_from(QUEUE_MEMORY_ONLY, ref))
+	{
+		if (needed <= SLACK_BYTES ||
+			arena_could_hold(ref->part->arena, needed - SLACK_BYTES, 0))
+			return;
+		CHECK_FOR_INTERRUPTS();
+	}
 	if (ref->key == NULL && store_population(&idem_store) >= idem_max_keys)
 		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
 	report_memory_full(&idem_store);

@@ -4,11 +4,16 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
 #include "core/settings.h"
 #include "core/sha256.h"
 #include "core/token.h"
 #include "core/wait.h"
 #include "idempotency/key.h"
+
+/* Enough for a call that only has to evict a key or two. */
+#define FIRST_LOOKS 3
 
 static Outcome
 judge_repeat(const KeyRef *ref, const KeyInfo *known, Bytes fingerprint, bool retry)
@@ -59,6 +64,21 @@ wait_for_key(KeyRef *ref, TimestampTz deadline)
 	unlock_and_wait(ref->part, key_channel(ref->name.hash), deadline);
 }
 
+/*
+ * Each look at the key copies its values, and a call that waits may look any number of
+ * times.  So all but the first few share one context, which the caller switches from.
+ */
+static void
+forget_last_look(KeyRef *ref, MemoryContext *scratch)
+{
+	if (*scratch == NULL)
+		*scratch = AllocSetContextCreate(CurrentMemoryContext, "morphreg idem_begin",
+										 ALLOCSET_SMALL_SIZES);
+	MemoryContextReset(*scratch);
+	MemoryContextSwitchTo(*scratch);
+	ref->probed = false;
+}
+
 BeginResult
 idem_begin(const BeginRequest *request)
 {
@@ -66,6 +86,8 @@ idem_begin(const BeginRequest *request)
 	KeyTicket ticket = {.digest = key_digest(request->namespace, request->key)};
 	uint8 fingerprint_digest[PG_SHA256_DIGEST_LENGTH];
 	Bytes fingerprint = NO_BYTES;
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = NULL;
 	Revision attempt = {0};
 	BeginResult result;
 	Claim claim;
@@ -83,8 +105,10 @@ idem_begin(const BeginRequest *request)
 	claim = prepare_claim();
 	key_ref_init(&ref, request->scope, &ticket.digest);
 
-	for (;;)
+	for (int looks = 0;; looks++)
 	{
+		if (looks >= FIRST_LOOKS)
+			forget_last_look(&ref, &scratch);
 		result = (BeginResult){.outcome = OUTCOME_NEW};
 		key_lock(&ref);
 		if (ref.version.status.phase != PHASE_UNKNOWN)
@@ -98,22 +122,28 @@ idem_begin(const BeginRequest *request)
 		{
 			plan_attempt(request, fingerprint, &result.key, ref.part->now, &attempt);
 			if (key_revise_and_unlock(&ref, claim, &attempt, NULL))
-				return (BeginResult){OUTCOME_NEW,
-									 token_encode(&idem_store, &ticket),
-									 {.status = attempt.status}};
+				break;
 		}
 		else if (result.outcome == OUTCOME_BUSY && ref.part->now < deadline &&
 				 !(ref.key != NULL && claimed_by_me(&ref.key->claim)))
 			wait_for_key(&ref, deadline);
 		else
+		{
+			/* The next repeat is served from memory, if there happens to be room. */
+			if (ref.key == NULL)
+				(void) key_install(&ref);
+			partition_unlock(ref.part);
 			break;
+		}
 	}
+	MemoryContextSwitchTo(caller);
 
-	/* The next repeat is served from memory, if there happens to be room. */
-	if (ref.key == NULL)
-		(void) key_install(&ref);
-	partition_unlock(ref.part);
-	if (result.outcome == OUTCOME_MISMATCH)
+	if (result.outcome == OUTCOME_NEW)
+	{
+		result.ticket = token_encode(&idem_store, &ticket);
+		result.key = (KeyInfo){.status = attempt.status};
+	}
+	else if (result.outcome == OUTCOME_MISMATCH)
 		result.key = (KeyInfo){0};
 	return result;
 }

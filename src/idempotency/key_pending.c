@@ -76,6 +76,20 @@ forget_claimed_key(ClaimedKey *claimed)
 	pfree(claimed);
 }
 
+/*
+ * A lease does not run out under a claim, so neither does the time start to run for
+ * which the key is then remembered.  True if it had to be extended.
+ */
+static bool
+keep_lease_until(KeyStatus *status, TimestampTz now)
+{
+	bool overdue = status->phase == PHASE_IN_FLIGHT && status->deadline < now;
+
+	if (overdue)
+		status->deadline = now;
+	return overdue;
+}
+
 static void
 unclaim(ClaimedKey *claimed)
 {
@@ -114,17 +128,16 @@ write_receipt(TxnAction *action)
 	/* A long transaction must not use up the time that others are promised. */
 	if (draft->period != 0)
 		draft->version.status.deadline = GetCurrentTimestamp() + draft->period;
-
-	/* This transaction may have dropped the extension since. */
-	if (!claimed->was_durable || !extension_exists() ||
-		current_scope() != claimed->name.space)
+	else
+		keep_lease_until(&draft->version.status, GetCurrentTimestamp());
+	if (!claimed->was_durable)
 		return;
 
 	scratch = AllocSetContextCreate(TopTransactionContext, "morphreg receipt",
 									ALLOCSET_DEFAULT_SIZES);
 	old = MemoryContextSwitchTo(scratch);
 	key_copy(claimed->part->arena, &draft->version, &info);
-	receipt_write((const KeyDigest *) claimed->name.bytes.data,
+	receipt_write(claimed->name.space, (const KeyDigest *) claimed->name.bytes.data,
 				  needs_receipt(&info.status) ? &info : NULL,
 				  claimed->key->may_have_row);
 	MemoryContextSwitchTo(old);
@@ -185,7 +198,11 @@ discard(TxnAction *action, SubTransactionId aborted)
 			abandon(&below->status, CAUSE_ROLLBACK, part->now);
 		claimed->top = draft->below;
 		if (claimed->top == NULL)
+		{
+			if (keep_lease_until(&below->status, part->now))
+				claimed->key->receipt_is_current = false;
 			unclaim(claimed);
+		}
 		pfree(draft);
 	}
 	partition_unlock(part);
@@ -194,26 +211,20 @@ discard(TxnAction *action, SubTransactionId aborted)
 static const TxnActionType draft_action = {
 	.pre_commit = write_receipt, .commit = publish, .rollback = discard};
 
-/* Stores the revision's blobs, in the key's record if it needs one. */
+/* Stores the revision's blobs, and gives the key a record if it has none. */
 static bool
 reserve(KeyRef *ref, const Revision *revision, KeyVersion *next)
 {
 	Arena *arena = ref->part->arena;
 	Blob labels = NO_BLOB;
 	Blob answer = NO_BLOB;
-	bool is_new = ref->key == NULL && ref->version.status.phase == PHASE_UNKNOWN;
 
-	if (ref->key == NULL && !key_install(ref))
-		return false;
 	if (!blob_store(arena, &labels, revision->labels) ||
-		!blob_store(arena, &answer, revision->answer))
+		!blob_store(arena, &answer, revision->answer) ||
+		(ref->key == NULL && !key_install(ref)))
 	{
 		blob_free(arena, &labels);
-		if (is_new)
-		{
-			key_destroy(ref->part, ref->key);
-			ref->key = NULL;
-		}
+		blob_free(arena, &answer);
 		return false;
 	}
 	next->status = revision->status;

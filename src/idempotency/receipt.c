@@ -164,30 +164,39 @@ form_row(const KeyDigest *digest, const KeyInfo *info, Row *row)
 	row_add_bytes(row, failed ? info->answer : NO_BYTES);
 }
 
-/* Makes the key's row say this, or deletes it if info is NULL.  Runs at pre-commit. */
-void
-receipt_write(const KeyDigest *digest, const KeyInfo *info, bool may_exist)
+/*
+ * Not an update: a logical subscriber would skip that if its own sweeper had removed
+ * the old row.  A new expiry needs new index entries anyway.
+ */
+static void
+replace_row(Table *table, const KeyDigest *digest, const KeyInfo *info, bool may_exist)
 {
-	bool written = false;
-	Table table;
 	Row row = {0};
 
-	if (info == NULL && !may_exist)
+	while (may_exist && find_row(table, digest) && !own_table_delete(table, true))
+		CHECK_FOR_INTERRUPTS();
+	if (info == NULL)
+		return;
+	form_row(digest, info, &row);
+	own_table_insert(table, &row);
+}
+
+/* Makes the key's row say this, or deletes it if info is NULL.  Runs at pre-commit. */
+void
+receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info, bool may_exist)
+{
+	Table table;
+
+	if ((info == NULL && !may_exist) || scope_was_dropped(scope) || !extension_exists())
 		return;
 
 	/* TOAST needs a snapshot, and none is active by now. */
 	PushActiveSnapshot(GetTransactionSnapshot());
 	own_table_open(&table, &receipts, RowExclusiveLock);
-	if (info != NULL)
-		form_row(digest, info, &row);
-	while (may_exist && !written && find_row(&table, digest))
-	{
-		written =
-			info ? own_table_update(&table, &row) : own_table_delete(&table, true);
-		CHECK_FOR_INTERRUPTS();
-	}
-	if (info != NULL && !written)
-		own_table_insert(&table, &row);
+
+	/* Only under the lock is it certain that this is not a later extension's table. */
+	if (current_scope() == scope)
+		replace_row(&table, digest, info, may_exist);
 	own_table_close(&table);
 	PopActiveSnapshot();
 }

@@ -9,7 +9,8 @@
 
 extern TimestampTz receipt_expiry(const KeyStatus *status);
 extern bool receipt_read(const KeyDigest *digest, KeyInfo *info);
-extern void receipt_write(const KeyDigest *digest, const KeyInfo *info, bool may_exist);
+extern void receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info,
+						  bool may_exist);
 extern bool receipts_remove_expired(TimestampTz *next);
 
 #endif

@@ -210,6 +210,7 @@ redefine(Scope scope, Bytes identity, Limits limits)
 
 	require_writable(POOL_DEFINITIONS);
 	own_table_open(&table, &pools, RowExclusiveLock);
+	recheck_scope();
 	change = MemoryContextAlloc(TopTransactionContext, sizeof(Redefinition));
 	claim = prepare_claim();
 

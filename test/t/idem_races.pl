@@ -123,6 +123,45 @@ subtest 'a key that an open transaction has changed stays put' => sub {
 	$holder->run('COMMIT');
 };
 
+subtest 'a lease that an open transaction kept ends with it, and no earlier' => sub {
+	my $ticket = reserve($holder->run('BEGIN'), 'overrun', ttl => '1h');
+	my $abandoned_since = sub {
+		my $before = $holder->run('SELECT pg_sleep(0.005)')->value('SELECT clock_timestamp()');
+
+		$holder->run($_[0]);
+		return $node->value(q{SELECT expires_at - '1h'::interval >= $2 FROM idem_lookup($1) WHERE state = 'abandoned'},
+			$_[1], $before);
+	};
+
+	$holder->run(q{SELECT renew($1, '1ms')}, $ticket);
+	ok($abandoned_since->('COMMIT; SELECT reset()', 'overrun'), 'its ttl counts from a commit');
+
+	$ticket = reserve($holder, 'undone', lease => '500ms', ttl => '1h');
+	my $in_time = $holder->run('BEGIN')->value(q{SELECT renew($1, '1h')}, $ticket);
+	$holder->run('SELECT pg_sleep(0.5)');
+  SKIP:
+	{
+		skip 'the machine stalled for the whole lease', 1 if !$in_time;
+		ok($abandoned_since->('ROLLBACK', 'undone'), 'or from a rollback');
+	}
+	$holder->run('ROLLBACK') if !$in_time;
+};
+
+subtest 'maintenance of the tables neither fails nor stalls work in progress' => sub {
+	my $ticket = reserve($holder->run('BEGIN'), 'maintained');
+
+	$node->run(q{SELECT pool_define('paused', 0)})->run(q{SELECT reset('pool')});
+	my $sleeper = $node->session->start(q{SELECT pool_open('paused', wait => '1h')})->wait_until_blocked;
+	$node->run(q{SET lock_timeout = '20s'});
+	is($node->sqlstate($_), '00000', $_) for 'REINDEX TABLE idem_receipts', 'VACUUM FULL idem_receipts, pools';
+	$node->run('RESET lock_timeout');
+	$sleeper->hang_up;
+
+	complete($holder, $ticket, '1');
+	$holder->run('COMMIT')->run('SELECT reset()');
+	is(outcome($node, 'maintained'), 'replay 1', 'the receipt is written afterwards');
+};
+
 # What ends a wait, and what the waiter then gets.
 my @endings = (
 	[ 'replay',    'SELECT idem_complete($1)' ],

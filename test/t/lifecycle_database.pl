@@ -110,6 +110,13 @@ subtest 'DROP EXTENSION under callers that hold no lock' => sub {
 	$session->run('CREATE EXTENSION morphreg');
 	is($waiters[0]->value(q{SELECT created FROM instance_acquire('type', 'key', xact => true)}),
 		1, 'and its connection can use the next extension');
+
+	$worker->run(q{BEGIN; SELECT idem_complete(ticket) FROM idem_begin('old')});
+	$session->run('BEGIN; DROP EXTENSION morphreg; CREATE EXTENSION morphreg');
+	$worker->start('COMMIT')->wait_until_blocked('Lock');
+	$session->run('COMMIT');
+	is($worker->collect_sqlstate, '00000', 'a commit waits for a drop');
+	is($session->value('SELECT count(*) FROM idem_receipts'), 0, 'and puts no receipt in the next extension');
 };
 
 subtest 'CREATE DATABASE ... TEMPLATE and DROP DATABASE' => sub {

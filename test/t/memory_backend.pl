@@ -75,6 +75,37 @@ for my $pair (
 	cmp_ok($sizes->[1] - $sizes->[0], '<', 100_000, 'does not grow one transaction');
 }
 
+subtest 'a call that evicts or waits does not pile up copies of a large value' => sub {
+	my $line = q{jsonb_build_object('id', 1, 'body', repeat('x', 200000))};
+	my $fill = q{SELECT count(idem_complete(ticket)) FROM generate_series(1, 700) AS n,
+                 idem_begin(random()::text || n)};
+	my $start = sub { $node->session->start("SELECT $_[0], private_bytes() AS bytes") };
+	my $limit = 12_000_000 + $node->session->value('SELECT private_bytes()');
+
+	$node->configure('morphreg.idem_memory' => '1MB');
+	$node->restart;
+	my $ticket = $node->value(q{SELECT ticket FROM idem_intercept('{"idempotencyKey": "large", "id": 1}')});
+	$node->run("SELECT idem_observe(\$1, $line)", $ticket);
+
+	my $waiter = $start->(q{idem_begin('large', wait => '1h')});
+	for (1 .. 100)
+	{
+		$waiter->wait_until_blocked;
+		$node->run(q{SELECT renew($1, '1h')}, $ticket);
+	}
+	$node->run('SELECT idem_finish($1)', $ticket);
+	cmp_ok($waiter->collect_row->{bytes}, '<', $limit, 'not for each wake-up');
+
+	$node->run($fill) for 1 .. 5;
+	is($node->value(q{SELECT count(*) FROM idem_keys WHERE key = 'large'}), 0, 'once it is evicted');
+	cmp_ok($start->(q{idem_forget('large')})->collect_row->{bytes},
+		'<', $limit, 'not for each key that gives way to its receipt');
+
+	$node->run($fill) for 1 .. 5;
+	my $command = q{jsonb_build_object('idempotencyKey', 'new', 'id', repeat('x', 200000))};
+	cmp_ok($start->("idem_intercept($command)")->collect_row->{bytes}, '<', $limit, 'or to a new key');
+};
+
 subtest 'only durable calls write WAL or take a transaction id' => sub {
 	my $position = 'SELECT pg_current_wal_insert_lsn() AS wal, pg_snapshot_xmax(pg_current_snapshot()) AS xid';
 	my $session = $node->session;

@@ -1,0 +1,39 @@
+# Logical replication carries the durable state to a server that takes over later.
+use strict;
+use warnings;
+
+use Morphreg::Idem qw(answer outcome reserve);
+use Morphreg::Sample qw(add_sample durable_part_ok);
+use Morphreg::Test qw(start_node);
+use Test::More;
+
+my $publisher = start_node('publisher', wal_level => 'logical');
+my $subscriber = start_node('subscriber');
+my $connection = $publisher->connstr('postgres') . ' user=postgres';
+
+sub has_receipt
+{
+	my ($key) = @_;
+
+	return $subscriber->wait_for('SELECT EXISTS (SELECT FROM idem_receipts WHERE key = $1)', $key);
+}
+
+$publisher->run('CREATE PUBLICATION everything FOR ALL TABLES');
+$subscriber->run("CREATE SUBSCRIPTION everything CONNECTION \$\$$connection\$\$ PUBLICATION everything");
+$subscriber->wait_for(q{SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel});
+
+my $sample = add_sample($publisher);
+my $ticket = reserve($publisher, 'swept');
+has_receipt('swept');
+
+# As the subscriber's own sweeper would, if the row expired while the answer was on its way.
+$subscriber->run(q{DELETE FROM idem_receipts WHERE key = 'swept'});
+$publisher->run(q{SELECT idem_complete($1, '1')}, $ticket);
+answer($publisher, 'last', '2');
+has_receipt('last');
+
+$subscriber->run('DROP SUBSCRIPTION everything');
+is(outcome($subscriber, 'swept'), 'replay 1', 'an answer arrives though the subscriber had removed its row');
+durable_part_ok($subscriber, $sample);
+
+done_testing();

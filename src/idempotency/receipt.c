@@ -10,6 +10,7 @@
 #include "access/itup.h"
 #include "access/relscan.h"
 #include "catalog/pg_type.h"
+#include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
@@ -126,6 +127,20 @@ read_row(Table *table, KeyInfo *info)
 		copy_column(table, status->phase == PHASE_FAILED ? COLUMN_ERROR : COLUMN_REPLY);
 }
 
+/*
+ * Where no key is durable the table has no pages, and asking that is cheaper than an
+ * index scan.  Only "yes" is remembered: a restore fills the table behind our back.
+ */
+static bool
+may_have_rows(Table *table)
+{
+	static bool had_pages = false;
+
+	if (!had_pages)
+		had_pages = RelationGetNumberOfBlocks(table->relation) > 0;
+	return had_pages;
+}
+
 /* The newest committed row, expired or not, however old the caller's snapshot. */
 bool
 receipt_read(const KeyDigest *digest, KeyInfo *info)
@@ -134,7 +149,7 @@ receipt_read(const KeyDigest *digest, KeyInfo *info)
 	bool found;
 
 	own_table_open(&table, &receipts, AccessShareLock);
-	found = find_row(&table, digest);
+	found = may_have_rows(&table) && find_row(&table, digest);
 	if (found)
 		read_row(&table, info);
 	own_table_close(&table);

@@ -16,6 +16,9 @@
 /* The scope of this backend's latest call. */
 static Scope entered = 0;
 
+/* An earlier one, in which the open transaction may still have work. */
+static Scope last_dropped = 0;
+
 /* The checks that open every call on a database's memory. */
 Scope
 enter_scope(void)
@@ -30,8 +33,9 @@ enter_scope(void)
 	scope = current_scope();
 	if (scope != entered)
 	{
+		if (pg_atomic_exchange_u64(&my_backend_slot()->scope, scope) != entered)
+			last_dropped = entered;
 		entered = scope;
-		pg_atomic_write_u64(&my_backend_slot()->scope, scope);
 	}
 	recheck_scope();
 	return scope;
@@ -49,7 +53,9 @@ recheck_scope(void)
 bool
 scope_was_dropped(Scope scope)
 {
-	return scope == entered && pg_atomic_read_u64(&my_backend_slot()->scope) != scope;
+	if (scope != entered)
+		return scope == last_dropped;
+	return pg_atomic_read_u64(&my_backend_slot()->scope) != scope;
 }
 
 /* Call it before the purge, which wakes the sleepers. */

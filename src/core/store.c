@@ -10,6 +10,7 @@
 
 #include "core/entry.h"
 #include "core/timer.h"
+#include "core/wait.h"
 
 #define MAX_STORES 8
 #define MIN_BUDGET_KB 64
@@ -201,6 +202,8 @@ store_purge(Store *store, Scope pattern, bool dropped)
 		Partition *part = partition_lock(store_partition(store, i));
 
 		entries_visit(part, store->purge_kinds, pattern, store->purge, &purge);
+		if (dropped)
+			wake_waiters(part, ANY_CHANNEL);
 		partition_unlock(part);
 	}
 	return purge.removed;

@@ -47,9 +47,11 @@ own_table_open(Table *table, TableSpec *spec, LOCKMODE mode)
 {
 	*table = (Table){.is_reader = mode == AccessShareLock};
 
-	/* If it was dropped while we waited for the lock, the next lookup says so. */
-	while (table->relation == NULL)
-		table->relation = try_table_open(extension_relation(&spec->relation), mode);
+	/* If it was dropped while we waited for the lock, there may be a new one. */
+	while ((table->relation =
+				try_table_open(extension_relation(&spec->relation), mode)) == NULL)
+		if (!extension_exists())
+			report_not_installed();
 	check_shape(table->relation, spec);
 }
 

@@ -138,6 +138,8 @@ key_install(KeyRef *ref)
 	Arena *arena = ref->part->arena;
 	KeyVersion version = {0};
 
+	if (key_is_over_limit(ref))
+		return false;
 	if (!known || (blob_store(arena, &version.labels, ref->receipt_labels) &&
 				   blob_store(arena, &version.answer, ref->receipt.answer)))
 		ref->key = create_record(ref);
@@ -321,7 +323,7 @@ unlock_and_make_room(const KeyRef *ref, size_t needed)
 			return;
 		CHECK_FOR_INTERRUPTS();
 	}
-	if (ref->key == NULL && store_population(&idem_store) >= idem_max_keys)
+	if (key_is_over_limit(ref))
 		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
 	report_memory_full(&idem_store);
 }

@@ -107,6 +107,13 @@ extern int idem_max_keys;
 extern double idem_ttl;
 extern double idem_lease;
 
+/* Worth asking before a large value is copied for nothing. */
+static inline bool
+key_is_over_limit(const KeyRef *ref)
+{
+	return ref->key == NULL && store_population(&idem_store) >= idem_max_keys;
+}
+
 /* key_digest.c */
 extern KeyDigest key_digest(Bytes namespace, Bytes key);
 extern void hash_ticket(const KeyTicket *ticket, uint8 hash[TICKET_HASH_BYTES]);

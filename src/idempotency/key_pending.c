@@ -219,7 +219,7 @@ reserve(KeyRef *ref, const Revision *revision, KeyVersion *next)
 	Blob labels = NO_BLOB;
 	Blob answer = NO_BLOB;
 
-	if (!blob_store(arena, &labels, revision->labels) ||
+	if (key_is_over_limit(ref) || !blob_store(arena, &labels, revision->labels) ||
 		!blob_store(arena, &answer, revision->answer) ||
 		(ref->key == NULL && !key_install(ref)))
 	{

@@ -149,6 +149,7 @@ receipt_read(const KeyDigest *digest, KeyInfo *info)
 	bool found;
 
 	own_table_open(&table, &receipts, AccessShareLock);
+	recheck_scope();
 	found = may_have_rows(&table) && find_row(&table, digest);
 	if (found)
 		read_row(&table, info);
@@ -202,18 +203,23 @@ receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info, bool ma
 {
 	Table table;
 
-	if ((info == NULL && !may_exist) || scope_was_dropped(scope) || !extension_exists())
+	if (info == NULL && !may_exist)
 		return;
 
-	/* TOAST needs a snapshot, and none is active by now. */
-	PushActiveSnapshot(GetTransactionSnapshot());
-	own_table_open(&table, &receipts, RowExclusiveLock);
-
-	/* Only under the lock is it certain that this is not a later extension's table. */
-	if (current_scope() == scope)
+	/* This transaction may have dropped the extension itself. */
+	if (extension_exists() && current_scope() == scope)
+	{
+		/* TOAST needs a snapshot, and none is active by now. */
+		PushActiveSnapshot(GetTransactionSnapshot());
+		own_table_open(&table, &receipts, RowExclusiveLock);
 		replace_row(&table, digest, info, may_exist);
-	own_table_close(&table);
-	PopActiveSnapshot();
+		own_table_close(&table);
+		PopActiveSnapshot();
+	}
+
+	/* If another did, the work must not commit without its receipt. */
+	if (scope_was_dropped(scope))
+		report_not_installed();
 }
 
 /* The expiry in the scan's index entry, whose row may be long dead. */

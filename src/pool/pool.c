@@ -291,10 +291,7 @@ purge_record(Partition *part, Entry *entry, void *arg)
 
 	/* A waiter or a guard may keep the record a little longer. */
 	if (purge->dropped)
-	{
 		pool->committed.defined = false;
-		pool_notify(part, pool, true);
-	}
 	if (is_in_use(pool))
 		pool_forget_slots(part, pool);
 	else

@@ -69,6 +69,7 @@ read_definition(Bytes identity)
 	Table table;
 
 	own_table_open(&table, &pools, AccessShareLock);
+	recheck_scope();
 	if (find_row(&table, identity))
 		limits = (Limits){.size = read_limit(&table, COLUMN_POOL),
 						  .overflow = read_limit(&table, COLUMN_OVERFLOW),

@@ -80,44 +80,48 @@ subtest 'DROP EXTENSION while others are at work' => sub {
 	$worker->run(q{BEGIN; SELECT ring_admit('ns', 'late', 1), idem_begin('late', durable => false)})
 	  ->run('SELECT guard($1), instance_settle($1, true)', $sample->{instance});
 	$waiter->start(q{SELECT pool_open('pool', wait => '1h')})->wait_until_blocked;
-	$session->start('DROP EXTENSION morphreg');
-	$node->wait_for(q{SELECT state = 'idle' OR wait_event_type = 'Lock' FROM pg_stat_activity WHERE pid = $1},
-		$session->pid);
-	$waiter->cancel if !$session->is_done;
+	is($session->sqlstate('DROP EXTENSION morphreg'), '00000', 'the drop waits for nobody');
+	is($waiter->collect_sqlstate, '55000', 'the waiter gets an error');
 	$worker->run('COMMIT');
-
-	is($session->collect_sqlstate, '00000', 'the drop succeeds');
-	like($waiter->collect_sqlstate, qr/^(?:42704|55000|57014)$/, 'the waiter gets an error');
 	is(memory_used($node), $baseline, 'and a later commit leaves nothing behind');
 };
 
 subtest 'DROP EXTENSION under callers that hold no lock' => sub {
 	my $session = new_database($node, 'unlocked');
-	my ($worker, @waiters) = map { $node->session(dbname => 'unlocked') } 1 .. 4;
+	my ($worker, @waiters) = map { $node->session(dbname => 'unlocked') } 1 .. 5;
 
-	$session->run(q{SELECT pool_define('full', 1), pool_define('paused', 0)})
+	$session->run(q{SELECT idem_begin('receipt'), pool_define('full', 1), pool_define('paused', 0)})
+	  ->run('SELECT reset()')
 	  ->run(q{SELECT pool_open('full', lease => '1h'), instance_acquire('type', 'key', lease => '1h')});
 	my $key = $session->value(q{SELECT ticket FROM idem_begin('key', durable => false)});
 	$worker->run(q{BEGIN; SELECT ring_admit('ns', 'late', 1)})->run('SELECT idem_complete($1)', $key);
-	my @calls = (q{pool_open('full'}, q{pool_open('paused'}, q{instance_acquire('type', 'key'});
-	$waiters[$_]->start("SELECT $calls[$_], wait => '1h', lease => '1h')")->wait_until_blocked for 0 .. $#calls;
+	my @calls = (q{pool_open('full'}, q{pool_open('paused'}, q{instance_acquire('type', 'key'}, q{idem_begin('receipt'});
+	$waiters[$_]->start("SELECT $calls[$_], wait => '1h', lease => '1h')")->wait_until_blocked for keys @calls;
 
 	$session->run('DROP EXTENSION morphreg');
 	is($_->collect_sqlstate, '55000', 'a waiter is refused') for @waiters;
-	$worker->run('COMMIT');
-	is(memory_used($node), $baseline, 'nothing is left behind');
-
 	$session->run('CREATE EXTENSION morphreg');
-	is($waiters[0]->value(q{SELECT created FROM instance_acquire('type', 'key', xact => true)}),
-		1, 'and its connection can use the next extension');
-
-	$worker->run(q{BEGIN; SELECT idem_complete(ticket) FROM idem_begin('old')});
-	$session->run('BEGIN; DROP EXTENSION morphreg; CREATE EXTENSION morphreg');
-	$worker->start('COMMIT')->wait_until_blocked('Lock');
-	$session->run('COMMIT');
-	is($worker->collect_sqlstate, '00000', 'a commit waits for a drop');
-	is($session->value('SELECT count(*) FROM idem_receipts'), 0, 'and puts no receipt in the next extension');
+	is($worker->value('SELECT instance_count()'), 0, 'an open transaction goes on to the next extension');
+	$worker->run('COMMIT');
+	is(memory_used($node), $baseline, 'and leaves nothing in the last');
 };
+
+for my $next ('CREATE EXTENSION morphreg; SELECT pool_define($$pool$$, 1)', 'SELECT 1')
+{
+	subtest "calls that wait for the tables of a dropped extension, after $next" => sub {
+		my $session = $node->session(dbname => 'unlocked');
+		my @callers = map { $node->session(dbname => 'unlocked') } 1 .. 3;
+		my @calls = ('COMMIT', q{SELECT idem_begin('late')}, q{SELECT pool_open('pool', lease => '1h')});
+
+		$session->run('SELECT reset()');
+		$callers[0]->run(q{BEGIN; SELECT idem_complete(ticket) FROM idem_begin('old')});
+		$session->run("BEGIN; DROP EXTENSION morphreg; $next");
+		$callers[$_]->start($calls[$_])->wait_until_blocked('Lock') for keys @calls;
+		$session->run('COMMIT');
+		is($callers[$_]->collect_sqlstate, '55000', $calls[$_]) for keys @calls;
+	};
+}
+is(memory_used($node), $baseline, 'those leave nothing behind');
 
 subtest 'CREATE DATABASE ... TEMPLATE and DROP DATABASE' => sub {
 	my $session = new_database($node, 'original');

@@ -50,7 +50,7 @@ my @holders = map { take($node) } 1 .. 2;
 queue_up($admin->run(q{BEGIN; SELECT pool_define('p', 0)}));
 my $behind = queue_up($node->session);
 give_back($node, $_) for @holders;
-is(woken($behind)->collect_row->{outcome}, 'slot', 'a waiter that has paused its own pool holds up nobody');
+is(woken($behind)->collect_row->{outcome}, 'slot', 'a waiter that has paused its own pool keeps only one place');
 $admin->cancel->collect_sqlstate;
 $admin->run('ROLLBACK');
 

@@ -49,7 +49,6 @@ class Key:
     receipt: Record = None
     writer: object = None
     draft: Record = None  # what the writer sees
-    released: bool = False  # by the writer
     restored: int = 0  # when a change to it was last rolled back
 
     def needs_memory(self):
@@ -142,20 +141,20 @@ class Idempotency(Model):
         """Make the client the key's one writer, with this as its uncommitted view."""
         self.make_room(name)
         key = self.keys[name]
-        before = (key.writer, key.draft, key.released)
-        # A begin after the transaction's own release stands or falls with that release.
-        shown = begins and not key.released
+        before = (key.writer, key.draft)
+        # A begin after the transaction's own change stands or falls with that change.
+        shown = begins and key.writer is None
 
         def publish():
             if key.writer:
                 final = key.draft
                 if final and final.state != "in_flight":
                     final = replace(final, settled=self.now())
-                key.public, key.writer, key.released = final, None, False
+                key.public, key.writer = final, None
                 key.receipt = final if final and final.durable else None
 
         def undo():
-            key.writer, key.draft, key.released = before
+            key.writer, key.draft = before
             key.restored = self.now()
             if begins:
                 key.draft = self.abandoned(record)
@@ -163,7 +162,6 @@ class Idempotency(Model):
                 key.public = key.draft
 
         key.writer, key.draft = client, record
-        key.released |= record is None
         if shown:
             key.public = record
         client.defer(commit=publish, rollback=undo)

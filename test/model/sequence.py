@@ -18,6 +18,7 @@ class Sequence:
         self.model = model_class(self.rng)
         self.clients = [Client(name) for name in CLIENTS]
         self.wires = {}
+        self.wait_types = {}  # of each client's latest sleep
         self.transcript = [
             f"-- morphreg.{name} = {value}" for name, value in self.model.settings.items()
         ]
@@ -131,6 +132,7 @@ class Sequence:
         wait_until(
             lambda: self.wait_event_type(client) == event_type, f"a wait of type {event_type}"
         )
+        self.wait_types[client] = event_type
         self.transcript.append(f"   {client.name} sleeps")
 
     def finish(self, client, expected):
@@ -179,7 +181,7 @@ class Sequence:
                 effect.commit()
             client.effects.clear()
         self.undo(client, 0)
-        client.in_transaction, client.savepoints = False, []
+        client.in_transaction, client.savepoints, client.has_released = False, [], False
         self.model.transaction_ended(client, committed)
 
     def begin(self, client):
@@ -204,8 +206,11 @@ class Sequence:
     def release(self, client):
         self.command(client, f"RELEASE s{len(client.savepoints)}")
         client.savepoints.pop()
+        client.has_released = True
 
     def rollback_to(self, client):
+        if client.has_released and "Lock" in map(self.wait_types.get, self.model.sleepers):
+            raise Unspecified("a wait for a released savepoint may last the whole transaction")
         self.command(client, f"ROLLBACK TO s{len(client.savepoints)}")
         self.undo(client, client.savepoints[-1])
 

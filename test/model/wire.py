@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import time
+from contextlib import suppress
 
 from expect import Chosen, Json, Mismatch
 from psycopg import OperationalError, pq
@@ -133,7 +134,9 @@ class Wire:
         with socket.socket(fileno=os.dup(self.link.socket)) as peer:
             peer.settimeout(PATIENCE)
             peer.shutdown(socket.SHUT_WR)
-            # A backend leaves its end open until the process is gone.
-            while peer.recv(4096):
-                pass
+            # A backend leaves its end open until the process is gone. If it had a query
+            # yet to read, that closing is a reset.
+            with suppress(ConnectionResetError):
+                while peer.recv(4096):
+                    pass
         self.close()

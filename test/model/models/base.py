@@ -52,6 +52,7 @@ class Effect:
 class Client:
     name: str
     in_transaction: bool = False
+    has_released: bool = False  # a savepoint, in this transaction
     effects: list = field(default_factory=list)
     savepoints: list = field(default_factory=list)
 
@@ -72,7 +73,8 @@ class Model:
         self.settings = {}
         self.sleepers = {}
         self.tickets_seen = set()
-        self.highest = 0
+        self.highest = 0  # before this step
+        self.drawn = {}  # in this step: the latest number of each series
 
     def moves(self, client):
         """(weight, call) pairs, from which the client's next step is drawn."""
@@ -96,6 +98,7 @@ class Model:
 
     def step_ended(self):
         """Runs when every call that the step woke has answered."""
+        self.highest, self.drawn = max([self.highest, *self.drawn.values()]), {}
 
     def pick(self, *options):
         return self.rng.choice(options)
@@ -115,9 +118,11 @@ class Model:
         self.tickets_seen.add(text)
         return fresh and text.isascii() and 0 < len(text) <= 64
 
-    def rising_number(self):
+    def rising_number(self, series=None):
+        """Callers in different series that wake together draw theirs in any order."""
+
         def rises(number):
-            previous, self.highest = self.highest, number
+            previous, self.drawn[series] = self.drawn.get(series, self.highest), number
             return previous < number < 2**53
 
         return Chosen("a number higher than any before", rises)

@@ -148,6 +148,7 @@ class Directory(TicketModel):
             self.alive.remove(instance)
 
     def step_ended(self):
+        super().step_ended()
         self.was_full = len(self.alive) >= self.limit
         self.offers_committed.clear()
 

@@ -4,6 +4,7 @@ Only keys that need memory count against the limit: one with a receipt can leave
 """
 
 from dataclasses import dataclass, replace
+from operator import lt
 
 from expect import ANYTHING, SOMETHING, Chosen, Where
 
@@ -54,6 +55,10 @@ class Key:
     def needs_memory(self):
         return self.writer is not None or self.public not in (None, self.receipt)
 
+    def times(self):
+        """The steps that its age could count from. Those within one step have no order."""
+        return self.public.born, self.public.settled, max(self.public.settled, self.restored)
+
 
 class Idempotency(Model):
     isolation_levels = ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
@@ -100,16 +105,12 @@ class Idempotency(Model):
     def readings(self):
         return [call("idem_lookup", key=key, namespace=namespace) for namespace, key in TTLS]
 
-    def now(self):
-        self.clock += 1
-        return self.clock
-
     def seen_by(self, client, name):
         key = self.keys[name]
         return key.draft if key.writer is client else key.public
 
     def abandoned(self, record):
-        return replace(record, state="abandoned", error=SOMETHING, settled=self.now())
+        return replace(record, state="abandoned", error=SOMETHING, settled=self.clock)
 
     def time_passes(self):
         for name, key in self.keys.items():
@@ -122,6 +123,8 @@ class Idempotency(Model):
                 key.public = lapsed
             if key.public.state != "in_flight" and TTLS[name] == INSTANT:
                 key.public = key.receipt = None
+        # Last, because a lease of an instant runs out within the step that set or freed it.
+        self.clock += 1
 
     def make_room(self, name):
         resident = [key for key in self.keys.values() if key.needs_memory()]
@@ -131,10 +134,9 @@ class Idempotency(Model):
         if not spare:
             raise Refused("53400")
         victim = min(spare, key=lambda key: key.public.settled)
-        begun_first = min(spare, key=lambda key: key.public.born)
-        left_alone_longest = min(spare, key=lambda key: max(key.public.settled, key.restored))
-        if not (victim is begun_first is left_alone_longest):
-            raise Unspecified("which key is the oldest depends on what its age is counted from")
+        for rival in spare:
+            if rival is not victim and not all(map(lt, victim.times(), rival.times())):
+                raise Unspecified("which key is the oldest depends on what its age is counted from")
         victim.public = victim.receipt
 
     def write(self, client, name, record, begins=False):
@@ -149,13 +151,13 @@ class Idempotency(Model):
             if key.writer:
                 final = key.draft
                 if final and final.state != "in_flight":
-                    final = replace(final, settled=self.now())
+                    final = replace(final, settled=self.clock)
                 key.public, key.writer = final, None
                 key.receipt = final if final and final.durable else None
 
         def undo():
             key.writer, key.draft = before
-            key.restored = self.now()
+            key.restored = self.clock
             if begins:
                 key.draft = self.abandoned(record)
             if shown:
@@ -214,7 +216,7 @@ class Idempotency(Model):
             durable=record.durable if record else durable,
             kind=attempt.get("kind"),
             lease=attempt.get("lease"),
-            born=self.now(),
+            born=self.clock,
             envelope=attempt.get("envelope"),
         )
         self.write(client, name, fresh, begins=True)

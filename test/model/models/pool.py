@@ -191,6 +191,7 @@ class Pools(TicketModel):
             )
 
     def step_ended(self):
+        super().step_ended()
         for pool in self.pools.values():
             pool.changes, pool.had_surplus = 0, False
 
@@ -242,7 +243,7 @@ class Pools(TicketModel):
         return True
 
     def start(self, pool, slot, **session):
-        pool.sessions.append(Session(pool, slot, self.rising_number(), **session))
+        pool.sessions.append(Session(pool, slot, self.rising_number(pool.identity), **session))
         return pool.sessions[-1]
 
     def join(self, client, session, lease=None, xact=False):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from expect import ANYTHING, SOMETHING, Exactly, Unordered, Where
 
-from models.base import INSTANT, LONG, call
+from models.base import INSTANT, LONG, Unspecified, call
 from models.pool import IDENTITIES, Pools
 
 RUNS = ["r1", "r2"]
@@ -104,6 +104,12 @@ class Scheduling(Pools):
         if not run:
             return self.open(client, pool, self.admits(client, pool) > 0, **request)
         work = self.node_in(pool, run, node)
+        if (
+            work.lease
+            and pool.editor not in (None, client)
+            and self.placements(pool) > pool.free(client) > 0
+        ):
+            raise Unspecified("during a resize, any of the placements may be the one to lose")
         row = self.open(client, pool, self.has_room(client, work), **request)
         work.lease, work.hold = None, row["hold"]
         work.branch, work.share = request.get("branch"), request.get("share")

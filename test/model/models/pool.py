@@ -110,6 +110,7 @@ class Pools(TicketModel):
         super().__init__(rng)
         self.pools = {identity: Pool(identity) for identity in IDENTITIES}
         self.clock = count(1)
+        self.departures = []  # in this step: a session, and whether its holder vanished
 
     def placements(self, pool):
         """Places that schedulers have reserved."""
@@ -192,6 +193,7 @@ class Pools(TicketModel):
 
     def step_ended(self):
         super().step_ended()
+        self.departures.clear()
         for pool in self.pools.values():
             pool.changes, pool.had_surplus = 0, False
 
@@ -253,8 +255,11 @@ class Pools(TicketModel):
     def pass_on(self, ticket):
         session, pool = ticket.holds, ticket.holds.pool
         session.tickets.remove(ticket)
+        self.departures.append((session, ticket.cause == "vanished"))
         if session.tickets:
             return
+        if len({vanished for left, vanished in self.departures if left is session}) > 1:
+            raise Unspecified("one step ends two holders, and the last decides if the slot is warm")
         self.making_room(pool)
         pool.sessions.remove(session)
         if session.slot:

@@ -97,9 +97,10 @@ pool_unlock(PoolRef *ref)
 }
 
 /* The one place where room is counted, for reads and opens alike. */
-static Capacity
-measure_under(const Pool *pool, const Limits *limits)
+Capacity
+pool_measure_as(const Pool *pool, bool claimant)
 {
+	const Limits *limits = claimant ? &pool->draft : &pool->committed;
 	int32 busy = pool->nslots - pool->nidle;
 	Capacity capacity = {.in_use = busy - pool->nmaintaining,
 						 .placements = pool->nplacements,
@@ -115,7 +116,7 @@ measure_under(const Pool *pool, const Limits *limits)
 								 .overflow = limits->overflow,
 								 .overflow_in_use = pool->noverflow};
 
-	capacity.closed = claimed_by_other(&pool->claim) && pool->draft.dropped;
+	capacity.closed = !claimant && is_claimed(&pool->claim) && pool->draft.dropped;
 	if (capacity.closed)
 		capacity.room = 0;
 	else if (limits->overflow == UNLIMITED)
@@ -130,7 +131,7 @@ measure_under(const Pool *pool, const Limits *limits)
 Capacity
 pool_measure(const Pool *pool)
 {
-	return measure_under(pool, visible_limits(pool));
+	return pool_measure_as(pool, claimed_by_me(&pool->claim));
 }
 
 static int32
@@ -168,7 +169,7 @@ pool_measure_for_placed(const WorkNode *node)
 		pool->committed.size + pool->committed.overflow)
 		capacity.room = 0;
 	else if (capacity.room == 0)
-		capacity = measure_under(pool, &pool->draft);
+		capacity = pool_measure_as(pool, true);
 	return capacity;
 }
 

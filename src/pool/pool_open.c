@@ -88,33 +88,40 @@ join_queue(const PoolRef *ref, Bytes labels)
 	return true;
 }
 
+static bool
+has_room_after(Capacity capacity, int32 ahead)
+{
+	return capacity.room - capacity.placements > ahead;
+}
+
 /*
  * A waiter lets those ahead go first even when there is room for it too, so that
- * slots and fences go out in order.  It only leaves them their room, without waiting,
- * at its deadline, or if they see other limits and so may have none.
+ * slots and fences go out in order.  It only leaves them a place, without waiting, at
+ * its deadline, or if they have no room under the limits that they see.
  */
 static bool
-is_my_turn(Pool *pool, const Capacity *capacity, bool placed, bool last_chance)
+is_my_turn(Pool *pool, Capacity capacity, bool placed, bool last_chance)
 {
 	int32 ahead = 0;
 	dlist_iter iter;
 
 	if (placed)
-		return capacity->room > 0;
+		return capacity.room > 0;
 	if (my_place.arrival == NULL)
-		return capacity->admits > 0;
+		return capacity.admits > 0;
 
 	dlist_foreach (iter, &pool->arrivals)
 	{
 		Arrival *other = dlist_container(Arrival, link, iter.cur);
 
-		if (other == my_place.arrival)
+		if (other == my_place.arrival || !has_room_after(capacity, ahead))
 			break;
-		if (!last_chance && other->is_claimant == my_place.arrival->is_claimant)
+		if (!last_chance &&
+			has_room_after(pool_measure_as(pool, other->is_claimant), ahead))
 			return false;
 		ahead++;
 	}
-	return capacity->room - capacity->placements > ahead;
+	return has_room_after(capacity, ahead);
 }
 
 /* NULL if memory is full. */
@@ -230,7 +237,7 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 			session_to_resume(ref.part, pool, applicant->branch, applicant->share);
 		last_chance = ref.part->now >= deadline;
 
-		if (session != NULL || is_my_turn(pool, &capacity, placed, last_chance))
+		if (session != NULL || is_my_turn(pool, capacity, placed, last_chance))
 			answered = grant(&ref, applicant, request, labels, session,
 							 &capacity.reading, &opening);
 		else if (last_chance)

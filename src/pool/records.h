@@ -198,6 +198,7 @@ extern bool pool_lock(PoolRef *ref, bool even_if_undefined);
 extern Pool *pool_lock_defined(PoolRef *ref);
 extern void pool_unlock(PoolRef *ref);
 extern void pool_make_room(const PoolRef *ref);
+extern Capacity pool_measure_as(const Pool *pool, bool claimant);
 extern Capacity pool_measure(const Pool *pool);
 extern Capacity pool_measure_for_placed(const WorkNode *node);
 extern int32 slots_to_keep(const Pool *pool);

@@ -42,6 +42,7 @@ typedef struct Batch
 	dlist_head rings; /* least recently touched first */
 	int nrings;
 	bool overflowed; /* it has dropped a ring for want of room */
+	bool forgot;	 /* a touch, which may be what gave a ring its place in the list */
 	int64 ncalls;
 	size_t bytes;
 } Batch;
@@ -168,13 +169,13 @@ exceeds_actor_limit(Batch *batch)
 
 /*
  * Ring by ring is kinder to the processor's caches.  But if new rings may evict others,
- * call order decides which, so then the logs are merged back into it.
+ * or the list is out of order, the logs are merged back into call order.
  */
 static void
 commit_batch(TxnAction *action)
 {
 	Batch *batch = (Batch *) action;
-	bool may_evict = batch->nrings > 1 && exceeds_actor_limit(batch);
+	bool merges = batch->nrings > 1 && (batch->forgot || exceeds_actor_limit(batch));
 	MinHeap turns = {NULL};
 	dlist_iter iter;
 
@@ -183,7 +184,7 @@ commit_batch(TxnAction *action)
 		PendingRing *ring = dlist_container(PendingRing, link, iter.cur);
 
 		ring->next_touch = touch_log_next(&ring->log, NULL);
-		while (ring->next_touch != NULL && !may_evict)
+		while (ring->next_touch != NULL && !merges)
 			apply_next_touch(ring);
 		if (ring->next_touch != NULL)
 			minheap_add(&turns, &ring->turn, ring->next_touch->order);
@@ -245,6 +246,7 @@ merge_released_batches(void)
 		dlist_foreach (iter, &batch->rings)
 			merge_ring(batch->older, dlist_container(PendingRing, link, iter.cur));
 		batch->older->overflowed |= batch->overflowed;
+		batch->older->forgot |= batch->forgot;
 		batch->older->ncalls += batch->ncalls;
 		txn_remove(&batch->action);
 		discard_batch(&batch->action, InvalidSubTransactionId);
@@ -323,6 +325,7 @@ drop_pending(const HashedName *name, Bytes id)
 
 		if (ring == NULL)
 			continue;
+		batch->forgot = true;
 		if (id.data != NULL)
 			batch->bytes -= touch_log_drop_id(&ring->log, id);
 		if (id.data == NULL || ring->log.ntouches == 0)

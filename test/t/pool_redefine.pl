@@ -3,7 +3,8 @@ use strict;
 use warnings;
 
 use Morphreg::Pool qw(fresh_pool give_back queue_up take woken);
-use Morphreg::Test qw(start_node);
+use Morphreg::Test qw(start_node wait_until);
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 my $node = start_node('main');
@@ -52,6 +53,20 @@ my $behind = queue_up($node->session);
 give_back($node, $_) for @holders;
 is(woken($behind)->collect_row->{outcome}, 'slot', 'a waiter that has paused its own pool keeps only one place');
 $admin->cancel->collect_sqlstate;
+$admin->run('ROLLBACK');
+
+# The first waiter is stopped, so that the second looks first when both places come free.
+fresh_pool($node, 2);
+take($node) for 1 .. 2;
+queue_up($admin->run(q{BEGIN; SELECT pool_define('p', 1)}));
+$behind = queue_up($node->session);
+kill 'STOP', $admin->pid;
+$node->run(q{SELECT count(pool_evict('p', fence)) FROM pool_sessions});
+my $process = '/proc/' . $behind->pid . '/stat';
+wait_until('the second has looked, and sleeps again', sub { !-e $process || slurp_file($process) =~ /[)] S / });
+is($node->value('SELECT count(*) FROM pool_sessions'), 0, 'but one that has room is not passed');
+kill 'CONT', $admin->pid;
+is(join(' ', map { woken($_)->collect_row->{slot} } $admin, $behind), '1 2', 'and both are served in order');
 $admin->run('ROLLBACK');
 
 fresh_pool($node, 1);

@@ -34,6 +34,14 @@ sub start_over
 	return;
 }
 
+$node->run(
+	q{SELECT ring_admit('app', 'ann', 1), ring_admit('app', 'bob', 1), ring_admit('app', 'ann', 2),
+             ring_forget('app', 'ann', 2)});
+$node->reconfigure('morphreg.ring_max_actors' => 2);
+admit('cat', 1);
+is(actors(), 'bob cat', 'a touch that was forgotten does not keep its ring from eviction');
+start_over();
+
 subtest 'ring_capacity' => sub {
 	admit('ann', 1 .. 5);
 	$node->reconfigure('morphreg.ring_capacity' => 3);

@@ -107,9 +107,9 @@ class Scheduling(Pools):
         if (
             work.lease
             and pool.editor not in (None, client)
-            and self.placements(pool) > pool.free(client) > 0
+            and self.placements(pool) > pool.free(client)
         ):
-            raise Unspecified("during a resize, any of the placements may be the one to lose")
+            raise Unspecified("a resize in progress may give a placement room, or take it")
         row = self.open(client, pool, self.has_room(client, work), **request)
         work.lease, work.hold = None, row["hold"]
         work.branch, work.share = request.get("branch"), request.get("share")

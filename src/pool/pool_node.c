@@ -159,10 +159,13 @@ attach(Partition *part, Pool *pool, const Applicant *applicant, Standing standin
 	if (node->pool != pool || node->standing != standing)
 	{
 		/* A wait that has been surfaced goes on from one pass to the next. */
+		if (!node_last_stood_in(node, pool))
+			node->surfaced_at = 0;
 		if (standing == STANDING_PLACED || node->surfaced_at == 0)
 			node->since = part->now;
 		detach(part, node);
 		node->pool = pool;
+		node->pool_hash = pool->entry.hash;
 		node->standing = standing;
 		dlist_push_tail(&pool->nodes, &node->pool_link);
 		pool->nplacements += standing == STANDING_PLACED;

@@ -97,8 +97,10 @@ pool_requeue(const Applicant *applicant, Bytes resume)
 	node = node_find(ref.part, applicant);
 	if (node != NULL && node->pool == ref.pool && node->standing == STANDING_HELD)
 		reading = node->reading;
-	else if (node != NULL)
+	else if (node != NULL && node_last_stood_in(node, ref.pool))
 		node_stand_down(ref.part, node);
+	else if (node != NULL)
+		node_end_wait(ref.part, node);
 	pool_unlock(&ref);
 
 	node_gather(&ref, applicant, false);

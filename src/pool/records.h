@@ -155,6 +155,7 @@ typedef struct WorkNode
 	TimestampTz read_at;
 	TimestampTz since;		 /* it has had this standing */
 	TimestampTz surfaced_at; /* 0 if not yet, in this wait */
+	uint32 pool_hash;		 /* of the identity that it last stood in */
 	uint8 standing;
 	bool share;
 } WorkNode;
@@ -190,6 +191,13 @@ static inline bool
 node_is_placed_in(const WorkNode *node, const Pool *pool)
 {
 	return node != NULL && node->pool == pool && node->standing == STANDING_PLACED;
+}
+
+/* A wait in another identity is a new one, whether or not the node had to move. */
+static inline bool
+node_last_stood_in(const WorkNode *node, const Pool *pool)
+{
+	return node->pool_hash == pool->entry.hash;
 }
 
 /* pool.c */

@@ -98,6 +98,11 @@ SELECT is(surfaced(), 'build-7', 'a new wait of the same node is surfaced at onc
 SELECT pool_withdraw('r', 'refused'), admit('p', 'refused', 'r'), admit('p', 'gone', 'r'),
        pool_withdraw('r', 'gone') \gset
 SELECT is(surfaced(), 'refused', 'a withdrawn node is forgotten');
+-- So many, that some neighbours share a partition.
+SELECT is(count(*) FILTER (WHERE pool_define('paused' || n, 0)
+                           AND admit('paused' || n, 'moving', 'r') = 'held' AND surfaced() = 'moving'),
+          500::bigint, 'a hold in another identity is a new wait')
+FROM generate_series(1, 500) AS n;
 
 -- pool_describe
 \set hold '{"kind": "workspace", "identity": "i", "pool": 6, "slots": 5, "idle": 4, "maintaining": 1, "overflow": 3, "overflow_in_use": 2}'

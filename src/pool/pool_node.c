@@ -20,6 +20,12 @@ node_name(Scope scope, Bytes run, Bytes node, NameBuffer *buffer)
 	return make_pair_name(KIND_NODE, scope, run, node, buffer);
 }
 
+static HashedName
+applicant_node_name(const Applicant *applicant, NameBuffer *buffer)
+{
+	return node_name(applicant->scope, applicant->run, applicant->node, buffer);
+}
+
 void
 node_touch(Partition *part, WorkNode *node)
 {
@@ -36,7 +42,7 @@ node_find(Partition *part, const Applicant *applicant)
 
 	if (!is_scheduled(applicant))
 		return NULL;
-	name = node_name(applicant->scope, applicant->run, applicant->node, &buffer);
+	name = applicant_node_name(applicant, &buffer);
 	node = entry_find(part, &name);
 	if (node != NULL)
 		node_touch(part, node);
@@ -54,7 +60,7 @@ node_find_or_create(Partition *part, const Applicant *applicant)
 
 	if (node != NULL)
 		return node;
-	name = node_name(applicant->scope, applicant->run, applicant->node, &buffer);
+	name = applicant_node_name(applicant, &buffer);
 	node = entry_create(part, &name, sizeof(WorkNode));
 	if (node == NULL)
 		return NULL;
@@ -158,9 +164,10 @@ attach(Partition *part, Pool *pool, const Applicant *applicant, Standing standin
 
 	if (node->pool != pool || node->standing != standing)
 	{
-		/* A wait that has been surfaced goes on from one pass to the next. */
 		if (!node_last_stood_in(node, pool))
 			node->surfaced_at = 0;
+
+		/* A wait that has been surfaced goes on from one pass to the next. */
 		if (standing == STANDING_PLACED || node->surfaced_at == 0)
 			node->since = part->now;
 		detach(part, node);
@@ -245,8 +252,7 @@ void
 node_clear_resume_elsewhere(const Partition *home, const Applicant *applicant)
 {
 	NameBuffer buffer;
-	HashedName name =
-		node_name(applicant->scope, applicant->run, applicant->node, &buffer);
+	HashedName name = applicant_node_name(applicant, &buffer);
 	Partition *part = NULL;
 
 	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
@@ -274,6 +280,23 @@ hand_over_resume(Partition *home, const Applicant *applicant, WorkNode *stray)
 	return node != NULL;
 }
 
+/* Forgets the node in another partition, if it is there.  False if memory is full. */
+static bool
+gather_from(Partition *away, Partition *home, const HashedName *name,
+			const Applicant *applicant, bool keep_resume)
+{
+	WorkNode *stray;
+	bool done;
+
+	partitions_lock(home, away);
+	stray = entry_find(away, name);
+	done = stray == NULL || !keep_resume || hand_over_resume(home, applicant, stray);
+	if (done && stray != NULL)
+		node_destroy(away, stray);
+	partitions_unlock(home, away);
+	return done;
+}
+
 /*
  * A node stands in one pool at a time.  If it was last asked about under an identity
  * in another partition, this brings it home.  Call it with nothing locked.
@@ -282,24 +305,14 @@ void
 node_gather(const PoolRef *home, const Applicant *applicant, bool keep_resume)
 {
 	NameBuffer buffer;
-	HashedName name =
-		node_name(applicant->scope, applicant->run, applicant->node, &buffer);
+	HashedName name = applicant_node_name(applicant, &buffer);
 	Partition *part = NULL;
 
 	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
-		for (; part != home->part; pool_make_room(home))
-		{
-			WorkNode *stray;
-			bool done;
-
-			partitions_lock(home->part, part);
-			stray = entry_find(part, &name);
-			done = stray == NULL || !keep_resume ||
-				   hand_over_resume(home->part, applicant, stray);
-			if (done && stray != NULL)
-				node_destroy(part, stray);
-			partitions_unlock(home->part, part);
-			if (done)
-				break;
-		}
+	{
+		if (part == home->part)
+			continue;
+		while (!gather_from(part, home->part, &name, applicant, keep_resume))
+			pool_make_room(home);
+	}
 }

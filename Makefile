@@ -8,7 +8,7 @@ in_tree = $(sort $(patsubst $(here)%,%,$(wildcard $(addprefix $(here),$(1)))))
 # The control file is the one place where the version is written.
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(here)morphreg.control)
 
-OBJS = $(patsubst %.c,%.o,$(call in_tree,src/*.c src/*/*.c))
+OBJS = $(patsubst %.c,%.o,$(call in_tree,src/*.c src/*/*.c src/*/*/*.c))
 PG_CPPFLAGS = -I$(here)src -DMORPHREG_VERSION='"$(EXTVERSION)"'
 
 SQL_PARTS = $(patsubst %,sql/install/%.sql,core directory ring chain idempotency pool access)
@@ -37,7 +37,7 @@ ifeq ($(PORTNAME),linux)
 SHLIB_LINK += -Wl,--version-script=$(here)src/exports.map
 endif
 
-$(OBJS): $(call in_tree,src/*.h src/*/*.h) morphreg.control
+$(OBJS): $(call in_tree,src/*.h src/*/*.h src/*/*/*.h) morphreg.control
 
 # A VPATH build starts without the directories of its objects.
 $(OBJS): | object-directories

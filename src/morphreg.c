@@ -11,9 +11,9 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
-#include "core/lifecycle.h"
-#include "core/shmem.h"
-#include "core/txn.h"
+#include "core/admin/lifecycle.h"
+#include "core/pg/txn.h"
+#include "core/store/shmem.h"
 #include "primitives.h"
 
 PG_MODULE_MAGIC;

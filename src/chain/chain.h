@@ -9,7 +9,7 @@
 
 #include "datatype/timestamp.h"
 
-#include "core/sha256.h"
+#include "core/pg/sha256.h"
 
 #define CHAIN_HASH_BYTES PG_SHA256_DIGEST_LENGTH
 

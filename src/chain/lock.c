@@ -15,8 +15,8 @@
 #include "utils/resowner.h"
 
 #include "chain/chain.h"
-#include "core/extension.h"
-#include "core/settings.h"
+#include "core/pg/extension.h"
+#include "core/pg/settings.h"
 #include "primitives.h"
 
 #define DEFAULT_MAX_LOCKS 1000

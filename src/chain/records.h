@@ -6,7 +6,7 @@
 #define MORPHREG_CHAIN_RECORDS_H
 
 #include "chain/chain.h"
-#include "core/table.h"
+#include "core/pg/table.h"
 
 /* The primary key's text columns, then the two bounds on its seq. */
 #define RECORDS_TEXT_KEYS 3

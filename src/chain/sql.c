@@ -7,8 +7,8 @@
 #include "utils/builtins.h"
 
 #include "chain/chain.h"
-#include "core/args.h"
-#include "core/rows.h"
+#include "core/pg/args.h"
+#include "core/pg/rows.h"
 
 #define HASH_DIGITS ((size_t) 2 * CHAIN_HASH_BYTES)
 

@@ -4,10 +4,10 @@
  */
 #include "postgres.h"
 
-#include "core/ids.h"
-#include "core/settings.h"
-#include "core/timer.h"
-#include "core/wait.h"
+#include "core/pg/settings.h"
+#include "core/store/timer.h"
+#include "core/store/wait.h"
+#include "core/ticket/ids.h"
 #include "directory/instance.h"
 #include "primitives.h"
 

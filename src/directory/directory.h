@@ -5,8 +5,8 @@
 #ifndef MORPHREG_DIRECTORY_H
 #define MORPHREG_DIRECTORY_H
 
-#include "core/entry.h"
-#include "core/ticket.h"
+#include "core/store/entry.h"
+#include "core/ticket/ticket.h"
 
 typedef enum Hydration
 {
@@ -67,7 +67,7 @@ extern bool directory_lookup(Scope scope, Bytes type, Bytes key, InstanceInfo *i
 extern List *directory_keys(Scope scope, Bytes type, int partition);
 extern int64 directory_count(Scope scope);
 
-/* directory_change.c */
+/* change.c */
 extern bool directory_settle(Scope scope, Bytes ticket, bool succeeded, Bytes state);
 extern bool directory_promote(Scope scope, Bytes ticket, Bytes key);
 extern int64 directory_update(Scope scope, Bytes ticket, Bytes state,

@@ -4,8 +4,8 @@
  */
 #include "postgres.h"
 
-#include "core/holding.h"
-#include "core/wait.h"
+#include "core/store/wait.h"
+#include "core/ticket/lifetime.h"
 #include "directory/instance.h"
 
 StaticAssertDecl(sizeof(Instance) <= DIRECTORY_BLOCK_SIZE &&

@@ -96,7 +96,7 @@ extern Instance *instance_lock(int64 id, Partition **part);
 /* directory.c */
 extern bool instance_describe(Partition *part, Instance *instance, InstanceInfo *info);
 
-/* directory_change.c */
+/* change.c */
 extern const Blob *offered_state(const Instance *instance);
 
 #endif

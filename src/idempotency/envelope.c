@@ -8,7 +8,7 @@
 
 #include "utils/fmgrprotos.h"
 
-#include "core/json.h"
+#include "core/pg/json.h"
 #include "idempotency/idempotency.h"
 
 #define KEY_FIELD "idempotencyKey"

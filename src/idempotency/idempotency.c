@@ -9,10 +9,10 @@
  */
 #include "postgres.h"
 
-#include "core/settings.h"
-#include "core/token.h"
+#include "core/admin/launcher.h"
+#include "core/pg/settings.h"
+#include "core/ticket/token.h"
 #include "idempotency/key.h"
-#include "idempotency/sweeper.h"
 #include "primitives.h"
 
 int idem_max_keys;

@@ -5,7 +5,7 @@
 #ifndef MORPHREG_IDEMPOTENCY_H
 #define MORPHREG_IDEMPOTENCY_H
 
-#include "core/entry.h"
+#include "core/store/entry.h"
 
 enum
 {
@@ -142,11 +142,11 @@ extern bool idem_lookup(Scope scope, Bytes namespace, Bytes key, KeyInfo *info);
 extern Bytes key_reply(const KeyInfo *info);
 extern Bytes key_error(const KeyInfo *info);
 
-/* key_begin.c */
+/* begin.c */
 extern BeginResult idem_begin(const BeginRequest *request);
 extern void count_outcome(Outcome outcome);
 
-/* key_change.c */
+/* change.c */
 extern ChangeResult idem_change(Scope scope, Bytes ticket, const Change *change,
 								KeyInfo *result);
 extern void idem_complete(Scope scope, Bytes ticket, Bytes reply);

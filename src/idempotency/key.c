@@ -9,8 +9,8 @@
 
 #include "utils/timestamp.h"
 
-#include "core/timer.h"
-#include "core/wait.h"
+#include "core/store/timer.h"
+#include "core/store/wait.h"
 #include "idempotency/key.h"
 #include "idempotency/receipt.h"
 

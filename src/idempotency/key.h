@@ -7,8 +7,8 @@
 
 #include "utils/uuid.h"
 
-#include "core/claim.h"
-#include "core/queue.h"
+#include "core/durable/claim.h"
+#include "core/store/eviction.h"
 #include "idempotency/idempotency.h"
 
 #define KEY_BLOCK_SIZE 176
@@ -86,7 +86,7 @@ typedef struct IdemShared
 {
 	pg_atomic_uint64 last_warning_at;
 
-	/* When a receipt next expires, by a hash of the database; see sweeper.c. */
+	/* When a receipt next expires, by a hash of the database; see launcher.c. */
 	pg_atomic_uint64 next_expiry[NUM_EXPIRY_SLOTS];
 } IdemShared;
 
@@ -114,7 +114,7 @@ key_is_over_limit(const KeyRef *ref)
 	return ref->key == NULL && store_population(&idem_store) >= idem_max_keys;
 }
 
-/* key_digest.c */
+/* digest.c */
 extern KeyDigest key_digest(Bytes namespace, Bytes key);
 extern void hash_ticket(const KeyTicket *ticket, uint8 hash[TICKET_HASH_BYTES]);
 
@@ -132,7 +132,7 @@ extern void unlock_and_make_room(const KeyRef *ref, size_t needed);
 extern void key_purge(Partition *part, Entry *entry, void *purge);
 extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
 
-/* key_pending.c */
+/* draft.c */
 extern const KeyVersion *own_version(const HashedName *name);
 extern bool key_revise_and_unlock(KeyRef *ref, Claim claim, const Revision *revision,
 								  KeyInfo *result);

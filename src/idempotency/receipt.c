@@ -16,7 +16,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "core/table.h"
+#include "core/pg/table.h"
 #include "idempotency/receipt.h"
 
 #define ROWS_PER_BATCH 1000

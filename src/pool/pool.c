@@ -4,9 +4,9 @@
  */
 #include "postgres.h"
 
-#include "core/settings.h"
-#include "core/timer.h"
-#include "core/wait.h"
+#include "core/pg/settings.h"
+#include "core/store/timer.h"
+#include "core/store/wait.h"
 #include "pool/records.h"
 #include "primitives.h"
 

@@ -5,8 +5,8 @@
 #ifndef MORPHREG_POOL_H
 #define MORPHREG_POOL_H
 
-#include "core/entry.h"
-#include "core/ticket.h"
+#include "core/store/entry.h"
+#include "core/ticket/ticket.h"
 
 #define MAX_POOL_SIZE 1000000
 #define UNLIMITED (-1)
@@ -79,22 +79,22 @@ extern Store pool_store;
 extern double pool_poll;
 extern double pool_surface_every;
 
-/* pool_define.c */
+/* define.c */
 extern bool pool_define(Scope scope, Bytes identity, int32 size, int32 overflow);
 extern bool pool_drop(Scope scope, Bytes identity);
 
-/* pool_open.c */
+/* open.c */
 extern Opening pool_open(const Applicant *applicant, const TicketRequest *ticket,
 						 Duration wait);
 extern bool pool_maintain(const Applicant *applicant, const TicketRequest *ticket,
 						  Duration older_than, Opening *opening);
 extern Capacity pool_capacity(const Applicant *applicant, bool *admitted);
 
-/* pool_session.c */
+/* session.c */
 extern bool pool_close(Scope scope, Bytes ticket);
 extern bool pool_evict(Scope scope, Bytes identity, int64 fence);
 
-/* pool_schedule.c */
+/* schedule.c */
 extern Admission pool_admit(const Applicant *applicant, Duration lease, Reading *hold,
 							Bytes *resume);
 extern Reading pool_requeue(const Applicant *applicant, Bytes resume);
@@ -104,7 +104,7 @@ extern bool pool_next_read(Scope scope, Bytes run, Duration *sleep);
 extern bool pool_wait(Scope scope, Bytes run, Duration wait);
 extern List *pool_surface_waits(Scope scope, Bytes run);
 
-/* pool_hold.c */
+/* reading.c */
 #define WAIT_KIND "workspace-wait"
 extern Bytes hold_json(Bytes identity, const Reading *reading);
 extern char *hold_describe(Jsonb *hold);

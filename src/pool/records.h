@@ -6,8 +6,8 @@
 #ifndef MORPHREG_POOL_RECORDS_H
 #define MORPHREG_POOL_RECORDS_H
 
-#include "core/claim.h"
-#include "core/queue.h"
+#include "core/durable/claim.h"
+#include "core/store/eviction.h"
 #include "pool/pool.h"
 
 #define POOL_BLOCK_SIZE 256
@@ -215,10 +215,10 @@ extern void pool_tidy(Partition *part, Pool *pool);
 extern void pool_forget_nodes(Partition *part, Pool *pool, TimestampTz until);
 extern void pool_forget_slots(Partition *part, Pool *pool);
 
-/* pool_define.c */
+/* define.c */
 extern Limits read_definition(Bytes identity);
 
-/* pool_slot.c */
+/* slot.c */
 extern Slot *slot_take(Partition *part, Pool *pool, const Reading *reading,
 					   Bytes branch);
 extern Slot *slot_take_for_maintenance(Pool *pool, TimestampTz not_since);
@@ -228,7 +228,7 @@ extern void branch_remember(Partition *part, Pool *pool, Bytes branch,
 							const Slot *slot);
 extern void branches_trim(Partition *part, Pool *pool, int32 keep);
 
-/* pool_session.c */
+/* session.c */
 extern Bytes applicant_labels(const Applicant *applicant);
 extern PoolTicket *pool_ticket_alloc(Partition *part, Bytes labels);
 extern void pool_ticket_free(Partition *part, PoolTicket *ticket);
@@ -241,7 +241,7 @@ extern void session_ticket_gone(Partition *part, Ticket *ticket);
 extern bool sessions_have_tickets(Pool *pool);
 extern int64 sessions_evict(Partition *part, Pool *pool);
 
-/* pool_node.c */
+/* node.c */
 extern HashedName run_name(Scope scope, Bytes run);
 extern HashedName node_name(Scope scope, Bytes run, Bytes node, NameBuffer *buffer);
 extern WorkNode *node_find(Partition *part, const Applicant *applicant);

@@ -7,9 +7,9 @@
  */
 #include "postgres.h"
 
-#include "core/queue.h"
-#include "core/settings.h"
-#include "core/timer.h"
+#include "core/pg/settings.h"
+#include "core/store/eviction.h"
+#include "core/store/timer.h"
 #include "primitives.h"
 #include "ring/ring.h"
 

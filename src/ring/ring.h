@@ -5,7 +5,7 @@
 #ifndef MORPHREG_RING_H
 #define MORPHREG_RING_H
 
-#include "core/entry.h"
+#include "core/store/entry.h"
 
 enum
 {
@@ -60,18 +60,18 @@ extern bool ring_remove(const HashedName *ring, Bytes id);
 extern void ring_remove_all(const HashedName *ring);
 extern RingSummary ring_summarize(Partition *part, Entry *entry);
 
-/* ring_pending.c: rings as this transaction sees them */
+/* pending.c: rings as this transaction sees them */
 extern void ring_admit(const HashedName *ring, Bytes id, Bytes name);
 extern References ring_snapshot(const HashedName *ring);
 extern bool ring_forget(const HashedName *ring, Bytes id);
 extern int64 ring_clear(const HashedName *ring);
 extern void ring_drop_pending(void);
 
-/* ring_resolve.c */
+/* resolve.c */
 extern References ring_resolve(References candidates, Bytes reference,
 							   double *confidence);
 
-/* ring_dispatch.c */
+/* dispatch.c */
 #define MAX_ADMISSIONS 2
 extern int dispatch_admissions(Bytes verb, Jsonb *result,
 							   Reference admissions[MAX_ADMISSIONS]);

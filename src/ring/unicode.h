@@ -7,7 +7,7 @@
 
 #include "mb/pg_wchar.h"
 
-#include "core/bytes.h"
+#include "core/pg/bytes.h"
 
 typedef struct FoldedText
 {

@@ -1,0 +1,116 @@
+/*
+ * lifecycle.c
+ *	  Following CREATE EXTENSION, DROP EXTENSION, DROP DATABASE and DISCARD ALL.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
+#include "commands/extension.h"
+#include "tcop/utility.h"
+#include "utils/memutils.h"
+
+#include "core/admin/lifecycle.h"
+#include "core/pg/txn.h"
+#include "core/ticket/ids.h"
+#include "core/ticket/lifetime.h"
+
+typedef struct PendingPurge
+{
+	TxnAction action;
+	Scope pattern;
+} PendingPurge;
+
+static object_access_hook_type next_access_hook;
+static ProcessUtility_hook_type next_utility_hook;
+
+static void
+purge(TxnAction *action)
+{
+	for (int i = 0; i < nstores; i++)
+		store_purge(stores[i], ((PendingPurge *) action)->pattern, true);
+}
+
+static void
+commit_drop(TxnAction *action)
+{
+	announce_drop(((PendingPurge *) action)->pattern);
+	purge(action);
+}
+
+/* Not announced: PREPARE TRANSACTION comes here too, and may yet commit. */
+static void
+undo_create(TxnAction *action, SubTransactionId aborted)
+{
+	purge(action);
+}
+
+/* A drop can still fail after its hook has run, so memory goes only at commit. */
+static const TxnActionType drop_action = {.commit = commit_drop};
+static const TxnActionType create_action = {.rollback = undo_create,
+											.dispensable = true};
+
+static void
+schedule_purge(const TxnActionType *type, Scope pattern)
+{
+	PendingPurge *pending =
+		MemoryContextAlloc(TopTransactionContext, sizeof(PendingPurge));
+
+	pending->pattern = pattern;
+	txn_add(&pending->action, type);
+}
+
+static bool
+is_morphreg(Oid extension)
+{
+	char *name = get_extension_name(extension);
+
+	return name != NULL && strcmp(name, EXTENSION_NAME) == 0;
+}
+
+static void
+object_accessed(ObjectAccessType access, Oid class, Oid object, int subid, void *arg)
+{
+	if (next_access_hook)
+		next_access_hook(access, class, object, subid, arg);
+
+	if (access != OAT_DROP)
+		return;
+	if (class == DatabaseRelationId)
+		schedule_purge(&drop_action, make_scope(object, InvalidOid));
+	else if (class == ExtensionRelationId && is_morphreg(object))
+		schedule_purge(&drop_action, make_scope(MyDatabaseId, object));
+}
+
+static void
+run_utility(PlannedStmt *plan, const char *query, bool read_only_tree,
+			ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *env,
+			DestReceiver *dest, QueryCompletion *completion)
+{
+	Node *statement = plan->utilityStmt;
+	bool discards = IsA(statement, DiscardStmt) &&
+					castNode(DiscardStmt, statement)->target == DISCARD_ALL;
+	bool installs = IsA(statement, CreateExtensionStmt) && !extension_exists();
+
+	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
+		plan, query, read_only_tree, context, params, env, dest, completion);
+
+	if (discards)
+		holdings_end_session();
+	if (installs && extension_exists())
+	{
+		ids_reseed();
+		schedule_purge(&create_action, current_scope());
+	}
+}
+
+void
+lifecycle_init(void)
+{
+	next_access_hook = object_access_hook;
+	object_access_hook = object_accessed;
+	next_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = run_utility;
+}

@@ -1,0 +1,178 @@
+/*
+ * txn.c
+ *	  Commit, abort and savepoint handling.
+ *
+ * Subtransaction ids rise, and actions are kept in call order.  So what belongs to a
+ * subtransaction is always the tail of the list: the actions with its id or above.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+
+#include "core/durable/claim.h"
+#include "core/pg/txn.h"
+#include "core/store/wait.h"
+#include "core/ticket/lifetime.h"
+
+static dlist_head actions = DLIST_STATIC_INIT(actions);
+
+/* Actions that a rollback callback wants kept; see txn_pass_to_parent(). */
+static dlist_head survivors = DLIST_STATIC_INIT(survivors);
+
+/* Transactions that never call morphreg pay for a test of this, and no more. */
+static bool used = false;
+
+void
+txn_mark_used(void)
+{
+	used = true;
+}
+
+/* Cannot fail, so it may be called under a lock. */
+void
+txn_add(TxnAction *action, const TxnActionType *type)
+{
+	action->type = type;
+	action->subxid = GetCurrentSubTransactionId();
+	dlist_push_tail(&actions, &action->link);
+	used = true;
+}
+
+void
+txn_remove(TxnAction *action)
+{
+	dlist_delete(&action->link);
+}
+
+/* For a rollback callback in a subtransaction: the action stays, as the parent's. */
+void
+txn_pass_to_parent(TxnAction *action)
+{
+	dlist_push_head(&survivors, &action->link);
+}
+
+static void
+roll_back(SubTransactionId aborted)
+{
+	stop_waiting();
+	while (!dlist_is_empty(&actions))
+	{
+		TxnAction *action = dlist_tail_element(TxnAction, link, &actions);
+
+		if (action->subxid < aborted)
+			break;
+		txn_remove(action);
+		if (action->type->rollback)
+			action->type->rollback(action, aborted);
+	}
+	holdings_roll_back(aborted);
+}
+
+static void
+pre_commit(void)
+{
+	dlist_iter iter;
+
+	dlist_foreach (iter, &actions)
+	{
+		TxnAction *action = dlist_container(TxnAction, link, iter.cur);
+
+		if (action->type->pre_commit)
+			action->type->pre_commit(action);
+	}
+}
+
+/* Tickets come last, so that a change is published before what it held is passed on. */
+static void
+commit(void)
+{
+	while (!dlist_is_empty(&actions))
+	{
+		TxnAction *action =
+			dlist_container(TxnAction, link, dlist_pop_head_node(&actions));
+
+		if (action->type->commit)
+			action->type->commit(action);
+	}
+	holdings_commit();
+}
+
+/* Shared memory would not survive a restart between PREPARE and COMMIT PREPARED. */
+static void
+check_preparable(void)
+{
+	bool preparable = !holdings_depend_on_commit();
+	dlist_iter iter;
+
+	dlist_foreach (iter, &actions)
+		preparable &= dlist_container(TxnAction, link, iter.cur)->type->dispensable;
+	if (!preparable)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("cannot PREPARE a transaction that has changed morphreg state"),
+				 errhint("Only chain and ring calls work with two-phase commit. Make "
+						 "other calls in a transaction of their own.")));
+}
+
+static void
+transaction_event(XactEvent event, void *arg)
+{
+	if (likely(!used))
+		return;
+
+	switch (event)
+	{
+		case XACT_EVENT_PRE_COMMIT:
+		case XACT_EVENT_PARALLEL_PRE_COMMIT:
+			pre_commit();
+			return;
+		case XACT_EVENT_PRE_PREPARE:
+			check_preparable();
+			return;
+		case XACT_EVENT_COMMIT:
+		case XACT_EVENT_PARALLEL_COMMIT:
+			commit();
+			break;
+		case XACT_EVENT_ABORT:
+		case XACT_EVENT_PARALLEL_ABORT:
+		case XACT_EVENT_PREPARE:
+			roll_back(TopSubTransactionId);
+			break;
+	}
+	claims_end_transaction();
+	used = false;
+}
+
+static void
+subtransaction_event(SubXactEvent event, SubTransactionId subxid,
+					 SubTransactionId parent, void *arg)
+{
+	dlist_iter iter;
+
+	if (likely(!used) ||
+		(event != SUBXACT_EVENT_COMMIT_SUB && event != SUBXACT_EVENT_ABORT_SUB))
+		return;
+
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+	{
+		roll_back(subxid);
+		while (!dlist_is_empty(&survivors))
+			dlist_push_tail(&actions, dlist_pop_head_node(&survivors));
+	}
+	dlist_reverse_foreach (iter, &actions)
+	{
+		TxnAction *action = dlist_container(TxnAction, link, iter.cur);
+
+		if (action->subxid < subxid)
+			break;
+		action->subxid = parent;
+	}
+	claims_end_subtransaction(subxid, event == SUBXACT_EVENT_COMMIT_SUB);
+}
+
+void
+txn_init(void)
+{
+	RegisterXactCallback(transaction_event, NULL);
+	RegisterSubXactCallback(subtransaction_event, NULL);
+}

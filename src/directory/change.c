@@ -1,0 +1,289 @@
+/*
+ * change.c
+ *	  Settling, updating and promoting an instance.
+ *
+ * What waits for the end of the transaction refers to its instance by id: by then the
+ * instance may be gone.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "core/pg/txn.h"
+#include "core/store/timer.h"
+#include "core/store/wait.h"
+#include "core/ticket/token.h"
+#include "directory/instance.h"
+
+/* A success that awaits its commit, named by the instance's id. */
+typedef struct Settlement
+{
+	HashedName name;
+	TxnAction action;
+	int64 id;
+	Blob state; /* stored now, because the commit must not fail; NULL changes nothing */
+} Settlement;
+
+typedef struct Promotion
+{
+	TxnAction action;
+	int64 id;
+} Promotion;
+
+static NameMap *settlements = NULL;
+
+static HashedName
+settlement_name(const Instance *instance)
+{
+	return make_name(0, 0, bytes_of(&instance->handle.id, sizeof(uint64)));
+}
+
+static Settlement *
+my_settlement(const Instance *instance)
+{
+	HashedName name;
+
+	if (instance->hydration != HYDRATION_SETTLING)
+		return NULL;
+	name = settlement_name(instance);
+	return name_map_find(settlements, &name);
+}
+
+/* Not NULL if this transaction has settled the instance as healthy. */
+const Blob *
+offered_state(const Instance *instance)
+{
+	Settlement *settlement = my_settlement(instance);
+
+	return settlement ? &settlement->state : NULL;
+}
+
+/* Takes the blob over. */
+static void
+replace_state(Partition *part, Instance *instance, Blob *state)
+{
+	if (blob_is_null(*state))
+		return;
+	blob_free(part->arena, &instance->state);
+	instance->state = *state;
+	instance->version++;
+	*state = NO_BLOB;
+}
+
+static void
+finish_settlement(TxnAction *action, bool committed)
+{
+	Settlement *settlement = record_of(Settlement, action, action);
+	Partition *part;
+	Instance *instance = instance_lock(settlement->id, &part);
+
+	if (instance != NULL)
+	{
+		if (committed)
+		{
+			instance->hydration = HYDRATION_HEALTHY;
+			replace_state(part, instance, &settlement->state);
+			wake_waiters(part, channel_of(&instance->holders));
+		}
+		else
+			instance_poison(part, instance);
+		partition_unlock(part);
+	}
+	blob_free(directory_store.shared->arena, &settlement->state);
+	name_map_remove(&settlements, &settlement->name);
+	pfree(settlement);
+}
+
+static void
+commit_settlement(TxnAction *action)
+{
+	finish_settlement(action, true);
+}
+
+static void
+undo_settlement(TxnAction *action, SubTransactionId aborted)
+{
+	finish_settlement(action, false);
+}
+
+static const TxnActionType settlement_action = {.commit = commit_settlement,
+												.rollback = undo_settlement};
+
+/* False if memory is full. */
+static bool
+offer_success(Partition *part, Instance *instance, Bytes state)
+{
+	HashedName name = settlement_name(instance);
+	Settlement *settlement =
+		named_alloc(TopTransactionContext, sizeof(Settlement), &name);
+
+	name_map_add(&settlements, TopMemoryContext, &settlement->name);
+	if (!blob_store(part->arena, &settlement->state, state))
+	{
+		name_map_remove(&settlements, &name);
+		pfree(settlement);
+		return false;
+	}
+	settlement->id = instance_id(instance);
+	instance->hydration = HYDRATION_SETTLING;
+	txn_add(&settlement->action, &settlement_action);
+	return true;
+}
+
+/* Returns if it is worth trying again. */
+static void
+make_room(void)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (!store_sweep(&directory_store))
+		report_memory_full(&directory_store);
+}
+
+bool
+directory_settle(Scope scope, Bytes text, bool succeeded, Bytes state)
+{
+	for (;; make_room())
+	{
+		Partition *part;
+		Ticket *ticket = ticket_lock(&directory_store, scope, text, &part);
+		bool first;
+		bool stored = true;
+
+		if (ticket == NULL)
+			return false;
+		first = instance_of(ticket)->hydration == HYDRATION_PENDING;
+		if (first && succeeded)
+			stored = offer_success(part, instance_of(ticket), state);
+		else if (first)
+			instance_poison(part, instance_of(ticket));
+		partition_unlock(part);
+		if (stored)
+			return first;
+	}
+}
+
+/* Returns the new version, or 0 if if_version is not the current one. */
+int64
+directory_update(Scope scope, Bytes text, Bytes state, const int64 *if_version)
+{
+	for (;; make_room())
+	{
+		Partition *part;
+		Ticket *ticket = ticket_lock(&directory_store, scope, text, &part);
+		Instance *instance;
+		Settlement *settlement;
+		int64 version;
+		Blob blob;
+
+		if (ticket == NULL)
+			report_ticket_ended("Acquire the instance again, and read its state.");
+		instance = instance_of(ticket);
+		settlement = my_settlement(instance);
+		version = instance->version + (settlement && !blob_is_null(settlement->state));
+		if (if_version != ANY_VERSION && *if_version != version)
+		{
+			partition_unlock(part);
+			return 0;
+		}
+		if (blob_store(part->arena, &blob, state))
+		{
+			/* The caller has seen its own offer; the commit must not bring it back. */
+			if (settlement != NULL)
+				replace_state(part, instance, &settlement->state);
+			replace_state(part, instance, &blob);
+			partition_unlock(part);
+			return version + 1;
+		}
+		partition_unlock(part);
+	}
+}
+
+static void
+undo_promotion(TxnAction *action, SubTransactionId aborted)
+{
+	Partition *part;
+	Instance *instance = instance_lock(((Promotion *) action)->id, &part);
+
+	if (instance != NULL)
+	{
+		instance_unfile(part, instance);
+		partition_unlock(part);
+	}
+	pfree(action);
+}
+
+static const TxnActionType promotion_action = {.rollback = undo_promotion};
+
+/*
+ * The instance moves to its key's partition, as a new record with the same id.  False
+ * if memory is full.
+ */
+static bool
+move_instance(Partition *from, Partition *to, Ticket *ticket, const HashedName *name)
+{
+	Promotion *promotion = MemoryContextAlloc(TopTransactionContext, sizeof(Promotion));
+	Instance *old = instance_of(ticket);
+	Instance *filed = instance_alloc(to, name, instance_id(old));
+
+	if (filed == NULL)
+	{
+		pfree(promotion);
+		return false;
+	}
+	filed->state = old->state;
+	filed->owner = old->owner;
+	filed->version = old->version;
+	filed->created_at = old->created_at;
+	old->state = old->owner = NO_BLOB;
+	ticket_move(from, to, ticket, &filed->holders);
+	instance_free(from, old);
+
+	promotion->id = instance_id(filed);
+	txn_add(&promotion->action, &promotion_action);
+	return true;
+}
+
+static bool
+key_is_free(Partition *part, const HashedName *name)
+{
+	Instance *occupant = entry_find(part, name);
+
+	return occupant == NULL || instance_yield_key(part, occupant);
+}
+
+bool
+directory_promote(Scope scope, Bytes text, Bytes key)
+{
+	Partition *from;
+	Partition *to;
+	Ticket *ticket = ticket_lock(&directory_store, scope, text, &from);
+	uint64 ticket_id;
+	NameBuffer buffer;
+	HashedName name;
+	Bytes type;
+
+	/* The type decides the second partition, whose lock may have to come first. */
+	if (ticket == NULL)
+		return false;
+	ticket_id = ticket->handle.id;
+	type = entry_copy_name(from, &instance_of(ticket)->group->entry);
+	partition_unlock(from);
+	name = make_pair_name(KIND_KEYED, scope, type, key, &buffer);
+	to = partition_for(&directory_store, &name);
+
+	for (;; make_room())
+	{
+		bool allowed;
+		bool moved;
+
+		partitions_lock(from, to);
+		ticket = (Ticket *) handle_find(from, HANDLE_TICKET, ticket_id);
+		allowed = ticket != NULL && ticket->state == TICKET_LIVE &&
+				  instance_of(ticket)->filing == FILING_PRIVATE &&
+				  key_is_free(to, &name);
+		moved = allowed && move_instance(from, to, ticket, &name);
+		partitions_unlock(from, to);
+		if (moved || !allowed)
+			return moved;
+	}
+}

@@ -1,0 +1,266 @@
+/*
+ * sql.c
+ *	  The directory's SQL functions.
+ */
+#include "postgres.h"
+
+#include "directory/instance.h"
+
+PG_FUNCTION_INFO_V1(morphreg_instance_acquire);
+PG_FUNCTION_INFO_V1(morphreg_instance_attach);
+PG_FUNCTION_INFO_V1(morphreg_instance_create);
+PG_FUNCTION_INFO_V1(morphreg_instance_settle);
+PG_FUNCTION_INFO_V1(morphreg_instance_promote);
+PG_FUNCTION_INFO_V1(morphreg_instance_unfile);
+PG_FUNCTION_INFO_V1(morphreg_instance_update);
+PG_FUNCTION_INFO_V1(morphreg_instance_release);
+PG_FUNCTION_INFO_V1(morphreg_instance_find);
+PG_FUNCTION_INFO_V1(morphreg_instance_lookup);
+PG_FUNCTION_INFO_V1(morphreg_instance_keys);
+PG_FUNCTION_INFO_V1(morphreg_instance_count);
+PG_FUNCTION_INFO_V1(morphreg_instance_evict);
+PG_FUNCTION_INFO_V1(morphreg_instances_rows);
+
+static const char *const hydration_names[] = {
+	[HYDRATION_NONE] = NULL,
+	[HYDRATION_PENDING] = "pending",
+	[HYDRATION_HEALTHY] = "healthy",
+	[HYDRATION_POISONED] = "poisoned",
+};
+
+static const char *const release_names[] = {
+	[RELEASE_UNKNOWN] = "unknown",
+	[RELEASE_RETAINED] = "retained",
+	[RELEASE_DESTROYED] = "destroyed",
+};
+
+static bool
+acquire(const InstanceRequest *request, Row *row)
+{
+	InstanceInfo info;
+
+	if (!directory_acquire(request, &info))
+		return false;
+	row_add_int(row, info.id);
+	row_add_cstring(row, request->ticket.text);
+	row_add_bool(row, info.created);
+	row_add_cstring(row, hydration_names[info.hydration]);
+	row_add_bytes(row, info.state);
+	row_add_int(row, info.version);
+	row_add_bytes(row, info.owner);
+	return true;
+}
+
+static void
+describe(Row *row, const InstanceInfo *info)
+{
+	row_add_int(row, info->id);
+	row_add_bytes(row, info->type);
+	row_add_bytes(row, info->key);
+	row_add_bytes(row, info->owner);
+	row_add_int(row, info->attachments);
+	row_add_cstring(row, hydration_names[info->hydration]);
+	row_add_bytes(row, info->state);
+	row_add_int(row, info->version);
+	row_add_int(row, info->created_at);
+}
+
+static bool
+instance_acquire_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Scope scope = store_enter(&directory_store);
+	InstanceRequest request = {.may_create = true};
+
+	request.type = arg_name(fcinfo, 0, "type");
+	request.key = arg_name(fcinfo, 1, "key");
+	request.state = arg_optional_json(fcinfo, 2, "state");
+	request.owner = arg_optional_name(fcinfo, 3, "owner");
+	request.wait = arg_wait(fcinfo, 4, "wait");
+	request.ticket = arg_ticket_request(fcinfo, 5, &directory_store, scope);
+	request.host = arg_flag(fcinfo, 7, false);
+	return acquire(&request, row);
+}
+
+Datum
+morphreg_instance_acquire(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_acquire_row);
+}
+
+static bool
+instance_attach_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Scope scope = store_enter(&directory_store);
+	InstanceRequest request = {.may_create = false};
+
+	request.type = arg_name(fcinfo, 0, "type");
+	request.key = arg_name(fcinfo, 1, "key");
+	request.wait = arg_wait(fcinfo, 2, "wait");
+	request.ticket = arg_ticket_request(fcinfo, 3, &directory_store, scope);
+	return acquire(&request, row);
+}
+
+Datum
+morphreg_instance_attach(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_attach_row);
+}
+
+static bool
+instance_create_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Scope scope = store_enter(&directory_store);
+	InstanceRequest request = {.may_create = true};
+
+	request.type = arg_name(fcinfo, 0, "type");
+	request.state = arg_optional_json(fcinfo, 1, "state");
+	request.owner = arg_optional_name(fcinfo, 2, "owner");
+	request.ticket = arg_ticket_request(fcinfo, 3, &directory_store, scope);
+	return acquire(&request, row);
+}
+
+Datum
+morphreg_instance_create(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_create_row);
+}
+
+Datum
+morphreg_instance_settle(PG_FUNCTION_ARGS)
+{
+	Scope scope = store_enter(&directory_store);
+	Bytes ticket = arg_ticket(fcinfo, 0);
+
+	arg_require(fcinfo, 1, "succeeded");
+	PG_RETURN_BOOL(directory_settle(scope, ticket, PG_GETARG_BOOL(1),
+									arg_optional_json(fcinfo, 2, "state")));
+}
+
+Datum
+morphreg_instance_promote(PG_FUNCTION_ARGS)
+{
+	Scope scope = store_enter(&directory_store);
+	Bytes ticket = arg_ticket(fcinfo, 0);
+
+	PG_RETURN_BOOL(directory_promote(scope, ticket, arg_name(fcinfo, 1, "key")));
+}
+
+Datum
+morphreg_instance_unfile(PG_FUNCTION_ARGS)
+{
+	Scope scope = store_enter(&directory_store);
+
+	PG_RETURN_BOOL(directory_unfile(scope, arg_ticket(fcinfo, 0)));
+}
+
+Datum
+morphreg_instance_update(PG_FUNCTION_ARGS)
+{
+	Scope scope = store_enter(&directory_store);
+	Bytes ticket = arg_ticket(fcinfo, 0);
+	Bytes state = arg_json(fcinfo, 1, "state");
+	int64 expected = PG_ARGISNULL(2) ? 0 : PG_GETARG_INT64(2);
+	int64 version = directory_update(scope, ticket, state,
+									 PG_ARGISNULL(2) ? ANY_VERSION : &expected);
+
+	if (version == 0)
+		PG_RETURN_NULL();
+	PG_RETURN_INT64(version);
+}
+
+Datum
+morphreg_instance_release(PG_FUNCTION_ARGS)
+{
+	Scope scope = store_enter(&directory_store);
+	ReleaseResult result = directory_release(scope, arg_ticket(fcinfo, 0));
+
+	return return_bytes(fcinfo, bytes_of_cstring(release_names[result]));
+}
+
+static bool
+instance_find_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Scope scope = store_enter(&directory_store);
+	InstanceInfo info;
+
+	if (!directory_find(scope, arg_int(fcinfo, 0, "id"), &info))
+		return false;
+	describe(row, &info);
+	return true;
+}
+
+Datum
+morphreg_instance_find(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_find_row);
+}
+
+static bool
+instance_lookup_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Scope scope = store_enter(&directory_store);
+	Bytes type = arg_name(fcinfo, 0, "type");
+	InstanceInfo info;
+
+	if (!directory_lookup(scope, type, arg_name(fcinfo, 1, "key"), &info))
+		return false;
+	describe(row, &info);
+	return true;
+}
+
+Datum
+morphreg_instance_lookup(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, instance_lookup_row);
+}
+
+Datum
+morphreg_instance_keys(PG_FUNCTION_ARGS)
+{
+	Scope scope = store_enter(&directory_store);
+	Bytes type = arg_name(fcinfo, 0, "type");
+	Row row = {0};
+
+	rows_begin(fcinfo);
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+	{
+		List *keys = directory_keys(scope, type, i);
+		ListCell *cell;
+
+		foreach (cell, keys)
+		{
+			row_add_bytes(&row, *(Bytes *) lfirst(cell));
+			rows_add(fcinfo, &row);
+		}
+	}
+	return (Datum) 0;
+}
+
+Datum
+morphreg_instance_count(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(directory_count(store_enter(&directory_store)));
+}
+
+Datum
+morphreg_instance_evict(PG_FUNCTION_ARGS)
+{
+	Scope scope = store_enter(&directory_store);
+
+	PG_RETURN_BOOL(directory_evict(scope, arg_int(fcinfo, 0, "id")));
+}
+
+static void
+list_instance(Partition *part, Entry *entry, List **rows)
+{
+	InstanceInfo info;
+
+	if (instance_describe(part, (Instance *) entry, &info))
+		describe(new_row(rows), &info);
+}
+
+Datum
+morphreg_instances_rows(PG_FUNCTION_ARGS)
+{
+	return return_entries(fcinfo, &directory_store, INSTANCE_KINDS, list_instance);
+}

@@ -1,0 +1,163 @@
+/*
+ * change.c
+ *	  Answering, renewing, releasing and forgetting a key.
+ */
+#include "postgres.h"
+
+#include "core/ticket/token.h"
+#include "idempotency/key.h"
+
+/* Locks the key once no other transaction is changing it. */
+static void
+lock_for_change(KeyRef *ref)
+{
+	Claim awaited = NO_CLAIM;
+
+	for (key_lock(ref); key_is_others(ref); key_lock(ref))
+		unlock_and_await_claim(ref->part, ref->key->claim, &awaited);
+}
+
+static void
+set_answer(Revision *revision, Bytes answer)
+{
+	revision->sets_answer = true;
+	revision->answer = answer;
+}
+
+static void
+conclude(Revision *revision, Phase phase, Cause cause, TimestampTz now)
+{
+	revision->status.phase = phase;
+	revision->status.cause = cause;
+	revision->period = revision->status.ttl;
+	revision->status.deadline = now + revision->period;
+}
+
+/* For a key that its ticket may still answer.  False if it may not do this. */
+static bool
+plan_change(const Change *change, const KeyVersion *key, bool has_line, TimestampTz now,
+			Revision *revision)
+{
+	*revision = (Revision){.status = key->status};
+	switch (change->kind)
+	{
+		case CHANGE_COMPLETE:
+		case CHANGE_FAIL:
+			set_answer(revision, change->value);
+			conclude(revision, change->kind == CHANGE_FAIL ? PHASE_FAILED : PHASE_DONE,
+					 CAUSE_NONE, now);
+			return true;
+		case CHANGE_RELEASE:
+			revision->status.phase = PHASE_UNKNOWN;
+			return true;
+		case CHANGE_RENEW:
+			revision->status.deadline = now + change->lease;
+			return key->status.phase == PHASE_IN_FLIGHT;
+		case CHANGE_OBSERVE:
+			set_answer(revision, change->value);
+			return !key->status.held;
+		case CHANGE_HOLD:
+			revision->status.held = true;
+			return true;
+		case CHANGE_FINISH:
+			if (change->value.data != NULL)
+			{
+				set_answer(revision, change->value);
+				conclude(revision, PHASE_FAILED, CAUSE_NONE, now);
+			}
+			else if (has_line)
+				conclude(revision, PHASE_DONE, CAUSE_OBSERVED, now);
+			else
+				conclude(revision, PHASE_FAILED, CAUSE_NO_REPLY, now);
+			return !key->status.held;
+	}
+	pg_unreachable();
+}
+
+static bool
+is_ticket_of(const KeyRef *ref, const uint8 hash[TICKET_HASH_BYTES])
+{
+	return ref->version.status.phase != PHASE_UNKNOWN &&
+		   secrets_equal(ref->version.status.ticket_hash, hash, TICKET_HASH_BYTES);
+}
+
+/* If result is not NULL, it gets the key as the change has left it. */
+ChangeResult
+idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
+{
+	uint8 hash[TICKET_HASH_BYTES];
+	ChangeResult refusal = CHANGE_MADE;
+	KeyTicket ticket;
+	Revision revision;
+	Claim claim;
+	KeyRef ref;
+
+	if (!token_decode(&idem_store, text, &ticket))
+		return CHANGE_LOST;
+	hash_ticket(&ticket, hash);
+	claim = prepare_claim();
+	key_ref_init(&ref, scope, &ticket.digest);
+	do
+	{
+		const KeyStatus *status = &ref.version.status;
+
+		lock_for_change(&ref);
+		if (!is_ticket_of(&ref, hash))
+			refusal = CHANGE_LOST;
+		else if (status->phase == PHASE_DONE || status->phase == PHASE_FAILED)
+			refusal = CHANGE_ANSWERED;
+		else if (!plan_change(change, &ref.version,
+							  ref.key ? !blob_is_null(ref.version.answer)
+									  : ref.receipt.answer.data != NULL,
+							  ref.part->now, &revision))
+			refusal = CHANGE_DECLINED;
+
+		if (refusal != CHANGE_MADE)
+		{
+			partition_unlock(ref.part);
+			return refusal;
+		}
+	} while (!key_revise_and_unlock(&ref, claim, &revision, result));
+	return CHANGE_MADE;
+}
+
+void
+report_key_lost(void)
+{
+	report_ticket_ended(
+		"The key was answered, taken over, released or has expired. Roll "
+		"back, and call idem_begin() to learn its answer.");
+}
+
+/* An error, so that a stale worker's writes cannot commit. */
+void
+idem_complete(Scope scope, Bytes ticket, Bytes reply)
+{
+	Change change = {.kind = CHANGE_COMPLETE, .value = reply};
+
+	if (idem_change(scope, ticket, &change, NULL) != CHANGE_MADE)
+		report_key_lost();
+}
+
+bool
+idem_forget(Scope scope, Bytes namespace, Bytes key)
+{
+	KeyDigest digest = key_digest(namespace, key);
+	Claim claim = prepare_claim();
+	Revision revision = {0};
+	KeyRef ref;
+
+	key_ref_init(&ref, scope, &digest);
+	do
+	{
+		lock_for_change(&ref);
+		if (ref.version.status.phase == PHASE_UNKNOWN)
+		{
+			partition_unlock(ref.part);
+			return false;
+		}
+		revision.status = ref.version.status;
+		revision.status.phase = PHASE_UNKNOWN;
+	} while (!key_revise_and_unlock(&ref, claim, &revision, NULL));
+	return true;
+}

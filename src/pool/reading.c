@@ -1,0 +1,110 @@
+/*
+ * reading.c
+ *	  Holds as JSON and as words.
+ */
+#include "postgres.h"
+
+#include "utils/fmgrprotos.h"
+
+#include "core/pg/json.h"
+#include "pool/pool.h"
+
+#define HOLD_KIND "workspace"
+#define UNLIMITED_WORD "unlimited"
+#define MAX_DETAIL_BYTES 1024
+
+Bytes
+hold_json(Bytes identity, const Reading *reading)
+{
+	JsonbParseState *hold = json_begin();
+
+	json_add_cstring(hold, "kind", HOLD_KIND);
+	json_add_text(hold, "identity", identity);
+	json_add_int(hold, "pool", reading->size);
+	json_add_int(hold, "slots", reading->slots);
+	json_add_int(hold, "idle", reading->idle);
+	json_add_int(hold, "maintaining", reading->maintaining);
+	if (reading->overflow == UNLIMITED)
+		json_add_cstring(hold, "overflow", UNLIMITED_WORD);
+	else
+		json_add_int(hold, "overflow", reading->overflow);
+	json_add_int(hold, "overflow_in_use", reading->overflow_in_use);
+	return json_end(hold);
+}
+
+static bool
+field_is(Jsonb *hold, const char *key, const char *word)
+{
+	return bytes_equal(json_string_field(hold, key), bytes_of_cstring(word));
+}
+
+/* NULL if the field is not a number. */
+static const char *
+number_field(Jsonb *hold, const char *key)
+{
+	JsonbValue *value = json_field(hold, key);
+
+	if (value == NULL || value->type != jbvNumeric)
+		return NULL;
+	return DatumGetCString(
+		DirectFunctionCall1(numeric_out, NumericGetDatum(value->val.numeric)));
+}
+
+/* NULL if it is not a hold. */
+char *
+hold_describe(Jsonb *hold)
+{
+	const char *size = number_field(hold, "pool");
+	const char *slots = number_field(hold, "slots");
+	const char *idle = number_field(hold, "idle");
+	const char *maintaining = number_field(hold, "maintaining");
+	const char *in_use = number_field(hold, "overflow_in_use");
+	const char *overflow = field_is(hold, "overflow", UNLIMITED_WORD)
+							   ? UNLIMITED_WORD
+							   : number_field(hold, "overflow");
+
+	if (!field_is(hold, "kind", HOLD_KIND) ||
+		!json_string_field(hold, "identity").data || !size || !slots || !idle ||
+		!maintaining || !overflow || !in_use)
+		return NULL;
+	return psprintf(
+		"pool %s (%s slot(s): %s idle, %s maintaining), overflow %s with %s in use",
+		size, slots, idle, maintaining, overflow, in_use);
+}
+
+static char *
+describe_reading(Bytes identity, const Reading *reading)
+{
+	return hold_describe(bytes_to_jsonb(hold_json(identity, reading)));
+}
+
+char *
+wait_message(const HeldNode *held)
+{
+	return psprintf(
+		"Node \"%s\" is waiting for room in \"%s\": %s. Nothing times this wait "
+		"out. Find the holders in morphreg.pool_sessions; make room by closing "
+		"or evicting a session, or by raising the limits with "
+		"morphreg.pool_define().",
+		bytes_to_cstring(held->node), bytes_to_cstring(held->identity),
+		describe_reading(held->identity, &held->reading));
+}
+
+/* A NULL branch leaves out the attempt too. */
+Bytes
+requeue_json(Bytes identity, const Reading *reading, Bytes detail, Bytes branch,
+			 int64 attempt)
+{
+	JsonbParseState *requeue = json_begin();
+
+	if (detail.data == NULL)
+		detail = bytes_of_cstring(describe_reading(identity, reading));
+	json_add_cstring(requeue, "reason", "workspace-exhausted");
+	json_add_text(requeue, "detail", bytes_clip(detail, MAX_DETAIL_BYTES));
+	if (branch.data != NULL)
+	{
+		json_add_text(requeue, "branch", branch);
+		json_add_int(requeue, "attempt", attempt);
+	}
+	return json_end(requeue);
+}

@@ -1,0 +1,203 @@
+/*
+ * slot.c
+ *	  Numbered slots, and which of them each branch last used.
+ */
+#include "postgres.h"
+
+#include "pool/records.h"
+
+/* Branches are unbounded, so a pool remembers only its most recent ones. */
+#define MIN_BRANCHES 64
+#define BRANCHES_PER_SLOT 4
+
+/* Named by the branch. */
+typedef struct Branch
+{
+	Entry entry;
+	dlist_node link;
+	int32 slot;
+} Branch;
+
+static HashedName
+slot_name(const Pool *pool, const int32 *number)
+{
+	return make_name(KIND_SLOT, (uintptr_t) pool, bytes_of(number, sizeof(int32)));
+}
+
+static Slot *
+find_slot(Partition *part, const Pool *pool, int32 number)
+{
+	HashedName name = slot_name(pool, &number);
+
+	return entry_find(part, &name);
+}
+
+static HashedName
+branch_name(const Pool *pool, Bytes branch)
+{
+	return make_name(KIND_BRANCH, (uintptr_t) pool, branch);
+}
+
+/* With the lowest free number; busy, and cold.  NULL if memory is full. */
+static Slot *
+create_slot(Partition *part, Pool *pool)
+{
+	int32 number;
+	HashedName name;
+	Slot *slot;
+
+	while (find_slot(part, pool, pool->numbered + 1) != NULL)
+		pool->numbered++;
+	number = pool->numbered + 1;
+	name = slot_name(pool, &number);
+	slot = entry_create(part, &name, sizeof(Slot));
+	if (slot == NULL)
+		return NULL;
+	slot->number = number;
+
+	/* Never maintained: due before all others, and the lowest first. */
+	slot->maintained_at = PG_INT64_MIN + number;
+	pool->numbered++;
+	pool->nslots++;
+	return slot;
+}
+
+static void
+destroy_slot(Partition *part, Pool *pool, Slot *slot)
+{
+	pool->numbered = Min(pool->numbered, slot->number - 1);
+	pool->nslots--;
+	entry_destroy(part, &slot->entry);
+}
+
+static void
+make_idle(Pool *pool, Slot *slot)
+{
+	slot->idle = true;
+	pool->nidle++;
+	minheap_add(&pool->idle_by_number, &slot->by_number, slot->number);
+	minheap_add(&pool->idle_by_maintenance, &slot->by_maintenance, slot->maintained_at);
+}
+
+static Slot *
+make_busy(Pool *pool, Slot *slot)
+{
+	slot->idle = false;
+	pool->nidle--;
+	minheap_remove(&pool->idle_by_number, &slot->by_number);
+	minheap_remove(&pool->idle_by_maintenance, &slot->by_maintenance);
+	return slot;
+}
+
+static Slot *
+lowest_idle(const Pool *pool)
+{
+	return record_of(Slot, by_number, pool->idle_by_number.least);
+}
+
+static Slot *
+last_used_by(Partition *part, const Pool *pool, Bytes branch)
+{
+	HashedName name;
+	Branch *known;
+
+	if (branch.data == NULL)
+		return NULL;
+	name = branch_name(pool, branch);
+	known = entry_find(part, &name);
+	return known ? find_slot(part, pool, known->slot) : NULL;
+}
+
+/* For a reading with an idle slot or room for a new one.  NULL if memory is full. */
+Slot *
+slot_take(Partition *part, Pool *pool, const Reading *reading, Bytes branch)
+{
+	Slot *slot;
+
+	if (reading->idle == 0)
+		return create_slot(part, pool);
+
+	/* The reading leaves out the surplus of an uncommitted resize. */
+	slot = last_used_by(part, pool, branch);
+	if (slot == NULL || !slot->idle ||
+		(reading->idle < pool->nidle && slot->number > reading->size))
+		slot = lowest_idle(pool);
+	return make_busy(pool, slot);
+}
+
+/* For a pool with an idle slot.  NULL if all have been maintained since then. */
+Slot *
+slot_take_for_maintenance(Pool *pool, TimestampTz not_since)
+{
+	Slot *slot = record_of(Slot, by_maintenance, pool->idle_by_maintenance.least);
+
+	return slot->maintained_at <= not_since ? make_busy(pool, slot) : NULL;
+}
+
+void
+slot_return(Partition *part, Pool *pool, Slot *slot)
+{
+	if (pool->nslots > slots_to_keep(pool))
+		destroy_slot(part, pool, slot);
+	else
+		make_idle(pool, slot);
+}
+
+/* Frees idle slots, highest first, until the pool has no more than keep in all. */
+void
+slots_trim(Partition *part, Pool *pool, int32 keep)
+{
+	int32 idle_to_keep = keep - (pool->nslots - pool->nidle);
+	MinHeap kept = {NULL};
+
+	if (pool->nslots <= keep)
+		return;
+
+	/* The heap yields the lowest first: set those aside. */
+	while (pool->nidle > 0)
+	{
+		Slot *slot = make_busy(pool, lowest_idle(pool));
+
+		if (idle_to_keep-- > 0)
+			minheap_add(&kept, &slot->by_number, slot->number);
+		else
+			destroy_slot(part, pool, slot);
+	}
+	while (kept.least != NULL)
+	{
+		Slot *slot = record_of(Slot, by_number, kept.least);
+
+		minheap_remove(&kept, kept.least);
+		make_idle(pool, slot);
+	}
+}
+
+/* Only a preference: if memory is full, it is not remembered. */
+void
+branch_remember(Partition *part, Pool *pool, Bytes branch, const Slot *slot)
+{
+	HashedName name = branch_name(pool, branch);
+	Branch *known = entry_find(part, &name);
+
+	if (known != NULL)
+		dlist_delete(&known->link);
+	else if ((known = entry_create(part, &name, sizeof(Branch))) != NULL)
+		pool->nbranches++;
+	else
+		return;
+	known->slot = slot->number;
+	dlist_push_tail(&pool->branches, &known->link);
+	branches_trim(part, pool, Max(MIN_BRANCHES, pool->nslots * BRANCHES_PER_SLOT));
+}
+
+void
+branches_trim(Partition *part, Pool *pool, int32 keep)
+{
+	for (; pool->nbranches > keep; pool->nbranches--)
+	{
+		Branch *oldest =
+			dlist_container(Branch, link, dlist_pop_head_node(&pool->branches));
+
+		entry_destroy(part, &oldest->entry);
+	}
+}

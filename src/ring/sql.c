@@ -1,0 +1,219 @@
+/*
+ * sql.c
+ *	  The ring's SQL functions.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+
+#include "ring/ring.h"
+
+PG_FUNCTION_INFO_V1(morphreg_ring_admit);
+PG_FUNCTION_INFO_V1(morphreg_ring_snapshot);
+PG_FUNCTION_INFO_V1(morphreg_ring_resolve);
+PG_FUNCTION_INFO_V1(morphreg_ring_forget);
+PG_FUNCTION_INFO_V1(morphreg_ring_clear);
+PG_FUNCTION_INFO_V1(morphreg_ring_admissions);
+PG_FUNCTION_INFO_V1(morphreg_ring_observe);
+PG_FUNCTION_INFO_V1(morphreg_rings_rows);
+
+/* Reads the arguments "namespace" and "actor". */
+static HashedName
+arg_ring(FunctionCallInfo fcinfo, NameBuffer *buffer)
+{
+	Scope scope = store_enter(&ring_store);
+	Bytes namespace;
+
+	arg_require(fcinfo, 0, "namespace");
+	namespace = arg_optional_name(fcinfo, 0, "namespace");
+	return make_pair_name(KIND_RING, scope, namespace, arg_name(fcinfo, 1, "actor"),
+						  buffer);
+}
+
+static bool
+is_usable(Bytes name)
+{
+	return name.len > 0 && name.len <= MAX_NAME_BYTES;
+}
+
+/* Admission never fails the caller's work: false where arg_ring() would raise. */
+static bool
+arg_ring_to_admit(FunctionCallInfo fcinfo, NameBuffer *buffer, HashedName *ring)
+{
+	Scope scope = store_enter(&ring_store);
+	Bytes namespace = arg_bytes(fcinfo, 0);
+	Bytes actor = arg_bytes(fcinfo, 1);
+
+	if (namespace.data == NULL || namespace.len > MAX_NAME_BYTES || !is_usable(actor))
+		return false;
+	*ring = make_pair_name(KIND_RING, scope, namespace, actor, buffer);
+	return true;
+}
+
+/* The text form of the argument "id", whatever its type. */
+static Bytes
+arg_id(FunctionCallInfo fcinfo)
+{
+	FmgrInfo *caller = fcinfo->flinfo;
+	Oid type = get_fn_expr_argtype(caller, 2);
+
+	if (PG_ARGISNULL(2) || type == TEXTOID)
+		return arg_bytes(fcinfo, 2);
+	if (caller->fn_extra == NULL)
+	{
+		FmgrInfo *output = MemoryContextAlloc(caller->fn_mcxt, sizeof(FmgrInfo));
+		Oid function;
+		bool is_varlena;
+
+		getTypeOutputInfo(type, &function, &is_varlena);
+		fmgr_info_cxt(function, output, caller->fn_mcxt);
+		caller->fn_extra = output;
+	}
+	return bytes_of_cstring(OutputFunctionCall(caller->fn_extra, PG_GETARG_DATUM(2)));
+}
+
+Datum
+morphreg_ring_admit(PG_FUNCTION_ARGS)
+{
+	NameBuffer buffer;
+	HashedName ring;
+	Bytes id = arg_id(fcinfo);
+	bool admits = arg_ring_to_admit(fcinfo, &buffer, &ring) && is_usable(id);
+
+	if (admits)
+		ring_admit(&ring, id, arg_bytes(fcinfo, 3));
+	else
+		store_count(&ring_store, METRIC_SKIPPED, 1);
+	PG_RETURN_BOOL(admits);
+}
+
+static Row *
+add_reference(Row *row, const Reference *reference)
+{
+	row_add_bytes(row, reference->id);
+	row_add_bytes(row, reference->name);
+	return row;
+}
+
+Datum
+morphreg_ring_snapshot(PG_FUNCTION_ARGS)
+{
+	NameBuffer buffer;
+	HashedName ring = arg_ring(fcinfo, &buffer);
+	int64 max_rows = arg_size(fcinfo, 2, "max_rows", PG_INT64_MAX);
+	References all = ring_snapshot(&ring);
+	Row row = {0};
+
+	rows_begin(fcinfo);
+	for (int i = 0; i < all.count && i < max_rows; i++)
+	{
+		add_reference(&row, &all.items[i]);
+		row_add_int(&row, all.items[i].touched_at);
+		rows_add(fcinfo, &row);
+	}
+	return (Datum) 0;
+}
+
+Datum
+morphreg_ring_resolve(PG_FUNCTION_ARGS)
+{
+	NameBuffer buffer;
+	HashedName ring = arg_ring(fcinfo, &buffer);
+	Bytes reference;
+	References matches;
+	double confidence = 0;
+	Row row = {0};
+
+	arg_require(fcinfo, 2, "reference");
+	reference = arg_optional_text(fcinfo, 2, "reference");
+	matches = ring_resolve(ring_snapshot(&ring), reference, &confidence);
+	rows_begin(fcinfo);
+	for (int i = 0; i < matches.count; i++)
+	{
+		add_reference(&row, &matches.items[i]);
+		row_add(&row, Float8GetDatum(confidence));
+		row_add_cstring(&row, matches.count == 1 ? "resolved" : "ambiguous");
+		rows_add(fcinfo, &row);
+	}
+	return (Datum) 0;
+}
+
+Datum
+morphreg_ring_forget(PG_FUNCTION_ARGS)
+{
+	NameBuffer buffer;
+	HashedName ring = arg_ring(fcinfo, &buffer);
+	Bytes id = arg_id(fcinfo);
+
+	arg_require(fcinfo, 2, "id");
+	check_name(id, "id");
+	PG_RETURN_BOOL(ring_forget(&ring, id));
+}
+
+Datum
+morphreg_ring_clear(PG_FUNCTION_ARGS)
+{
+	NameBuffer buffer;
+	HashedName ring = arg_ring(fcinfo, &buffer);
+
+	PG_RETURN_INT64(ring_clear(&ring));
+}
+
+/* Reads the arguments "verb" and, right after it, "result". */
+static int
+arg_admissions(FunctionCallInfo fcinfo, int n, Reference admissions[MAX_ADMISSIONS])
+{
+	return dispatch_admissions(arg_bytes(fcinfo, n),
+							   PG_ARGISNULL(n + 1) ? NULL : PG_GETARG_JSONB_P(n + 1),
+							   admissions);
+}
+
+Datum
+morphreg_ring_admissions(PG_FUNCTION_ARGS)
+{
+	Reference admissions[MAX_ADMISSIONS];
+	int count = arg_admissions(fcinfo, 0, admissions);
+	Row row = {0};
+
+	rows_begin(fcinfo);
+	for (int i = 0; i < count; i++)
+		rows_add(fcinfo, add_reference(&row, &admissions[i]));
+	return (Datum) 0;
+}
+
+Datum
+morphreg_ring_observe(PG_FUNCTION_ARGS)
+{
+	NameBuffer buffer;
+	HashedName ring;
+	Reference admissions[MAX_ADMISSIONS];
+	int count = arg_admissions(fcinfo, 2, admissions);
+
+	if (!arg_ring_to_admit(fcinfo, &buffer, &ring))
+	{
+		store_count(&ring_store, METRIC_SKIPPED, Max(count, 1));
+		PG_RETURN_INT64(0);
+	}
+	for (int i = 0; i < count; i++)
+		ring_admit(&ring, admissions[i].id, admissions[i].name);
+	PG_RETURN_INT64(count);
+}
+
+static void
+list_ring(Partition *part, Entry *entry, List **rows)
+{
+	RingSummary summary = ring_summarize(part, entry);
+	Row *row = new_row(rows);
+
+	row_add_bytes(row, summary.namespace);
+	row_add_bytes(row, summary.actor);
+	row_add_int(row, summary.nentries);
+	row_add_int(row, summary.touched_at);
+}
+
+Datum
+morphreg_rings_rows(PG_FUNCTION_ARGS)
+{
+	return return_entries(fcinfo, &ring_store, KIND_BIT(KIND_RING), list_ring);
+}

@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "chain/records.h"
+#include "core/pg/extension.h"
 
 #define NUM_SEQ_HINTS 4096
 
@@ -110,10 +111,11 @@ chain_append(const Chain *chain, Bytes content)
 		.hash = bytes_of(hash, CHAIN_HASH_BYTES),
 	};
 	chain_record_hash(&record, hash);
-	records_insert(&records, &record);
-	records_close(&records);
 
+	/* Before the insert, whose triggers may append too. */
 	remember_append(&lock->last_append, &record);
 	*seq_hint(lock) = record.seq;
+	records_insert(&records, &record);
+	records_close(&records);
 	return record;
 }

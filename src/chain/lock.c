@@ -14,7 +14,7 @@
 #include "utils/hsearch.h"
 #include "utils/resowner.h"
 
-#include "chain/chain.h"
+#include "chain/records.h"
 #include "core/pg/extension.h"
 #include "core/pg/settings.h"
 #include "primitives.h"
@@ -28,6 +28,7 @@ static ChainLock *latest_lock = NULL;
 void
 chain_init(void)
 {
+	own_table_register(&records_table);
 	define_count_setting("morphreg.chain_max_locks",
 						 "Sets how many chains one transaction may lock.", &max_locks,
 						 DEFAULT_MAX_LOCKS, PG_INT32_MAX);

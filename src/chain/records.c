@@ -11,6 +11,7 @@
 #include "access/relscan.h"
 #include "catalog/pg_type.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
 #include "chain/records.h"
@@ -32,12 +33,28 @@ enum
 	COLUMN_HASH
 };
 
-static const Oid column_types[] = {TEXTOID, TEXTOID,		TEXTOID,  INT8OID, TEXTOID,
-								   TEXTOID, TIMESTAMPTZOID, BYTEAOID, BYTEAOID};
-static TableSpec records_table = {.relation = {.name = "chain_records"},
-								  .ncolumns = lengthof(column_types),
-								  .types = column_types};
-static RelationName primary_key = {.name = "chain_records_pkey"};
+#define PRIMARY_KEY 0
+
+static const ColumnSpec columns[] = {{"chain", TEXTOID},
+									 {"agent_id", TEXTOID},
+									 {"thread_key", TEXTOID},
+									 {"seq", INT8OID},
+									 {"thread_id", TEXTOID},
+									 {"content", TEXTOID},
+									 {"created_at", TIMESTAMPTZOID},
+									 {"prev_hash", BYTEAOID},
+									 {"hash", BYTEAOID}};
+
+static const IndexSpec indexes[] = {
+	{4, {COLUMN_CHAIN, COLUMN_AGENT_ID, COLUMN_THREAD_KEY, COLUMN_SEQ}}};
+
+TableSpec records_table = {.name = "chain_records",
+						   .columns = columns,
+						   .ncolumns = lengthof(columns),
+						   .indexes = indexes,
+						   .nindexes = lengthof(indexes),
+						   .writes = WRITE_BIT(CMD_INSERT),
+						   .append_only = "chain_refuse_change"};
 
 void
 records_open(Records *records, const Chain *chain, Snapshot snapshot, LOCKMODE mode)
@@ -70,7 +87,7 @@ scan_between(Records *records, int64 first, int64 last)
 				Int64GetDatum(first));
 	ScanKeyInit(&bounds[1], COLUMN_SEQ + 1, BTLessEqualStrategyNumber, F_INT8LE,
 				Int64GetDatum(last));
-	own_table_scan(&records->table, &primary_key, records->snapshot, records->keys,
+	own_table_scan(&records->table, PRIMARY_KEY, records->snapshot, records->keys,
 				   RECORDS_SCAN_KEYS);
 }
 
@@ -78,7 +95,7 @@ scan_between(Records *records, int64 first, int64 last)
 void
 records_scan_all(Records *records)
 {
-	own_table_scan(&records->table, &primary_key, records->snapshot, records->keys,
+	own_table_scan(&records->table, PRIMARY_KEY, records->snapshot, records->keys,
 				   RECORDS_TEXT_KEYS);
 }
 
@@ -207,7 +224,7 @@ records_find_head(Records *records, int64 likely_seq, int64 earlier_seq)
 
 /* Only a writer that skipped the chain's lock can have taken our seq. */
 static void
-rethrow_insert_error(MemoryContext context)
+rethrow_insert_error(MemoryContext context, const char *primary_key)
 {
 	ErrorData *error;
 
@@ -216,7 +233,7 @@ rethrow_insert_error(MemoryContext context)
 	MemoryContextSwitchTo(context);
 	error = CopyErrorData();
 	if (error->constraint_name == NULL ||
-		strcmp(error->constraint_name, primary_key.name) != 0)
+		strcmp(error->constraint_name, primary_key) != 0)
 		PG_RE_THROW();
 
 	FlushErrorState();
@@ -230,6 +247,8 @@ void
 records_insert(Records *records, const Record *record)
 {
 	MemoryContext context = CurrentMemoryContext;
+	const char *primary_key =
+		get_rel_name(records->table.shape.scanned_indexes[PRIMARY_KEY]);
 	Row row = {0};
 
 	for (int i = 0; i < RECORDS_TEXT_KEYS; i++)
@@ -247,7 +266,7 @@ records_insert(Records *records, const Record *record)
 	}
 	PG_CATCH();
 	{
-		rethrow_insert_error(context);
+		rethrow_insert_error(context, primary_key);
 	}
 	PG_END_TRY();
 }

@@ -19,6 +19,8 @@ typedef struct Records
 	ScanKeyData keys[RECORDS_SCAN_KEYS];
 } Records;
 
+extern TableSpec records_table;
+
 extern void records_open(Records *records, const Chain *chain, Snapshot snapshot,
 						 LOCKMODE mode);
 extern void records_close(Records *records);

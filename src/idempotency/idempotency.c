@@ -13,6 +13,7 @@
 #include "core/pg/settings.h"
 #include "core/ticket/token.h"
 #include "idempotency/key.h"
+#include "idempotency/receipt.h"
 #include "primitives.h"
 
 int idem_max_keys;
@@ -139,6 +140,7 @@ void
 idempotency_init(void)
 {
 	store_register(&idem_store);
+	own_table_register(&receipts);
 	define_count_setting(MAX_KEYS_SETTING,
 						 "Most idempotency keys in the cluster's memory.",
 						 &idem_max_keys, 100000, INT_MAX);

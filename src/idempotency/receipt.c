@@ -11,7 +11,6 @@
 #include "access/relscan.h"
 #include "catalog/pg_type.h"
 #include "storage/bufmgr.h"
-#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -38,14 +37,38 @@ typedef enum Column
 	NUM_COLUMNS
 } Column;
 
-static const Oid column_types[NUM_COLUMNS] = {
-	UUIDOID, TIMESTAMPTZOID, TIMESTAMPTZOID, INTERVALOID, INT8OID, BOOLOID,
-	TEXTOID, TEXTOID,		 BYTEAOID,		 BYTEAOID,	  TEXTOID, TEXTOID,
-	TEXTOID, JSONBOID,		 JSONBOID,		 TEXTOID};
+enum
+{
+	BY_KEY,
+	BY_EXPIRY
+};
 
-static TableSpec receipts = {{.name = "idem_receipts"}, NUM_COLUMNS, column_types};
-static RelationName by_key = {.name = "idem_receipts_pkey"};
-static RelationName by_expiry = {.name = "idem_receipts_expires_at_idx"};
+static const ColumnSpec columns[NUM_COLUMNS] = {{"key_hash", UUIDOID},
+												{"reserved_at", TIMESTAMPTZOID},
+												{"expires_at", TIMESTAMPTZOID},
+												{"ttl", INTERVALOID},
+												{"attempt", INT8OID},
+												{"held", BOOLOID},
+												{"state", TEXTOID},
+												{"cause", TEXTOID},
+												{"ticket_hash", BYTEAOID},
+												{"fingerprint", BYTEAOID},
+												{"namespace", TEXTOID},
+												{"key", TEXTOID},
+												{"kind", TEXTOID},
+												{"correlation", JSONBOID},
+												{"reply", JSONBOID},
+												{"error", TEXTOID}};
+
+static const IndexSpec indexes[] = {
+	[BY_KEY] = {1, {COLUMN_KEY_HASH}}, [BY_EXPIRY] = {1, {COLUMN_EXPIRES_AT}}};
+
+TableSpec receipts = {.name = "idem_receipts",
+					  .columns = columns,
+					  .ncolumns = lengthof(columns),
+					  .indexes = indexes,
+					  .nindexes = lengthof(indexes),
+					  .writes = WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_DELETE)};
 
 static const char *const cause_names[NUM_CAUSES] = {
 	[CAUSE_OBSERVED] = "observed",
@@ -67,7 +90,7 @@ find_row(Table *table, const KeyDigest *digest)
 	ScanKeyData key;
 
 	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_UUID_EQ, PointerGetDatum(digest));
-	own_table_scan(table, &by_key, SnapshotSelf, &key, 1);
+	own_table_scan(table, BY_KEY, SnapshotSelf, &key, 1);
 	return own_table_next(table, ForwardScanDirection);
 }
 
@@ -101,9 +124,9 @@ read_row(Table *table, KeyInfo *info)
 	Bytes ticket_hash = own_table_bytes(table, COLUMN_TICKET_HASH);
 	bool no_ttl;
 	bool no_held;
-	Datum ttl = slot_getattr(table->row, COLUMN_TTL + 1, &no_ttl);
+	Datum ttl = own_table_datum(table, COLUMN_TTL, &no_ttl);
 
-	status->held = DatumGetBool(slot_getattr(table->row, COLUMN_HELD + 1, &no_held));
+	status->held = DatumGetBool(own_table_datum(table, COLUMN_HELD, &no_held));
 	status->phase =
 		name_position(own_table_bytes(table, COLUMN_STATE), phase_names, NUM_PHASES);
 	status->cause =
@@ -249,14 +272,13 @@ receipts_remove_expired(TimestampTz *next)
 	ScanKeyData key;
 	Table table;
 
-	if (!ConditionalLockRelationOid(extension_relation(&receipts.relation),
-									RowExclusiveLock))
+	if (!own_table_try_lock(&receipts, RowExclusiveLock))
 		return false;
 
 	own_table_open(&table, &receipts, RowExclusiveLock);
 	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
 				TimestampTzGetDatum(start));
-	own_table_scan(&table, &by_expiry, SnapshotSelf, &key, 1);
+	own_table_scan(&table, BY_EXPIRY, SnapshotSelf, &key, 1);
 	table.scan->xs_want_itup = true;
 	index_rescan(table.scan, &key, 1, NULL, 0);
 

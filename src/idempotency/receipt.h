@@ -5,7 +5,10 @@
 #ifndef MORPHREG_RECEIPT_H
 #define MORPHREG_RECEIPT_H
 
+#include "core/pg/table_shape.h"
 #include "idempotency/key.h"
+
+extern TableSpec receipts;
 
 extern TimestampTz receipt_expiry(const KeyStatus *status);
 extern bool receipt_read(const KeyDigest *digest, KeyInfo *info);

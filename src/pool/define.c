@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "utils/fmgroids.h"
 #include "utils/memutils.h"
@@ -38,18 +37,26 @@ typedef struct Redefinition
 	bool claims; /* the transaction's first for this pool */
 } Redefinition;
 
-static const Oid column_types[NUM_COLUMNS] = {TEXTOID, INT8OID, INT8OID};
-static TableSpec pools = {{.name = "pools"}, NUM_COLUMNS, column_types};
-static RelationName by_identity = {.name = "pools_pkey"};
+static const ColumnSpec columns[NUM_COLUMNS] = {
+	{"identity", TEXTOID}, {"pool", INT8OID}, {"overflow", INT8OID}};
+
+static const IndexSpec indexes[] = {{1, {COLUMN_IDENTITY}}};
+
+TableSpec pools = {.name = "pools",
+				   .columns = columns,
+				   .ncolumns = lengthof(columns),
+				   .indexes = indexes,
+				   .nindexes = lengthof(indexes),
+				   .writes = WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_UPDATE) |
+							 WRITE_BIT(CMD_DELETE)};
 
 static bool
 find_row(Table *table, Bytes identity)
 {
 	ScanKeyData key;
 
-	ScanKeyEntryInitialize(&key, 0, 1, BTEqualStrategyNumber, InvalidOid,
-						   C_COLLATION_OID, F_TEXTEQ, bytes_to_datum(identity));
-	own_table_scan(table, &by_identity, SnapshotSelf, &key, 1);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_TEXTEQ, bytes_to_datum(identity));
+	own_table_scan(table, 0, SnapshotSelf, &key, 1);
 	return own_table_next(table, ForwardScanDirection);
 }
 

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "core/pg/settings.h"
+#include "core/pg/table_shape.h"
 #include "core/store/timer.h"
 #include "core/store/wait.h"
 #include "pool/records.h"
@@ -325,6 +326,7 @@ void
 pool_init(void)
 {
 	store_register(&pool_store);
+	own_table_register(&pools);
 	define_time_setting("morphreg.pool_poll",
 						"Longest that a scheduler is told to sleep.", &pool_poll,
 						MS_PER_MINUTE);

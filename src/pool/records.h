@@ -216,6 +216,7 @@ extern void pool_forget_nodes(Partition *part, Pool *pool, TimestampTz until);
 extern void pool_forget_slots(Partition *part, Pool *pool);
 
 /* define.c */
+extern struct TableSpec pools;
 extern Limits read_definition(Bytes identity);
 
 /* slot.c */

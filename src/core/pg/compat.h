@@ -22,18 +22,12 @@
 #include "varatt.h"
 #define compat_may_execute(function)                                                   \
 	object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE)
-#define compat_index_row(target, slot, estate, update, only_summarizing)               \
-	ExecInsertIndexTuples(target, slot, estate, update, false, NULL, NIL,              \
-						  only_summarizing)
-typedef TU_UpdateIndexes CompatUpdateIndexes;
-#define compat_only_summarizing(which) ((which) == TU_Summarizing)
+#define compat_target_rights(query)                                                    \
+	linitial_node(RTEPermissionInfo, (query)->rteperminfos)
 #else
 #define compat_may_execute(function)                                                   \
 	pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE)
-#define compat_index_row(target, slot, estate, update, only_summarizing)               \
-	ExecInsertIndexTuples(target, slot, estate, update, false, NULL, NIL)
-typedef bool CompatUpdateIndexes;
-#define compat_only_summarizing(which) false
+#define compat_target_rights(query) linitial_node(RangeTblEntry, (query)->rtable)
 #endif
 
 /* Backends are numbered from 0 to MaxBackends - 1. */
@@ -53,10 +47,12 @@ typedef bool CompatUpdateIndexes;
 
 #if PG_VERSION_NUM >= 180000
 #define compat_noreturn pg_noreturn
+#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                           \
 	index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #else
 #define compat_noreturn pg_attribute_noreturn()
+#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #define compat_index_beginscan(heap, index, snapshot, nkeys)                           \
 	index_beginscan(heap, index, snapshot, nkeys, 0)
 #endif

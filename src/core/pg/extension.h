@@ -28,18 +28,10 @@ scope_matches(Scope pattern, Scope scope)
 	return pattern == scope || pattern == make_scope(scope >> 32, InvalidOid);
 }
 
-/* A table or index of the extension; declare it static, with only the name set. */
-typedef struct RelationName
-{
-	const char *name;
-	Oid oid;
-	uint64 generation; /* of the catalogs, when oid was looked up */
-} RelationName;
-
 extern bool extension_exists(void);
 extern compat_noreturn void report_not_installed(void);
 extern Scope current_scope(void);
-extern Oid extension_relation(RelationName *relation);
+extern Oid extension_schema(void);
 extern void require_primary(const char *what);
 extern void require_writable(const char *what);
 

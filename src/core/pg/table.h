@@ -8,21 +8,14 @@
 #include "access/genam.h"
 #include "access/skey.h"
 #include "executor/tuptable.h"
-#include "utils/relcache.h"
 
-#include "core/pg/extension.h"
 #include "core/pg/rows.h"
-
-/* Declare it static. */
-typedef struct TableSpec
-{
-	RelationName relation;
-	int ncolumns;
-	const Oid *types; /* of the columns, as the C code expects them */
-} TableSpec;
+#include "core/pg/table_shape.h"
 
 typedef struct Table
 {
+	const TableSpec *spec;
+	TableShape shape; /* a copy: a trigger may open the table again meanwhile */
 	Relation relation;
 	TupleTableSlot *row; /* the row that the scan stands on */
 	Relation index;
@@ -30,17 +23,23 @@ typedef struct Table
 	bool is_reader;
 } Table;
 
+/* table.c.  Columns and indexes are numbered as in the TableSpec. */
 extern void own_table_open(Table *table, TableSpec *spec, LOCKMODE mode);
+extern bool own_table_try_lock(TableSpec *spec, LOCKMODE mode);
 extern void own_table_close(Table *table);
 
-extern void own_table_scan(Table *table, RelationName *index, Snapshot snapshot,
-						   ScanKey keys, int nkeys);
+extern void own_table_scan(Table *table, int index, Snapshot snapshot, ScanKey keys,
+						   int nkeys);
 extern bool own_table_next(Table *table, ScanDirection direction);
+extern Datum own_table_datum(Table *table, int column, bool *isnull);
 extern Bytes own_table_bytes(Table *table, int column);
 extern int64 own_table_int(Table *table, int column, int64 if_null);
 
+/* table_write.c */
+extern void own_table_check_write(Table *table, CmdType command);
 extern void own_table_insert(Table *table, Row *row);
 extern bool own_table_update(Table *table, Row *row);
 extern bool own_table_delete(Table *table, bool wait);
+extern bool own_write_is_starting(void);
 
 #endif

@@ -1,0 +1,322 @@
+/*
+ * table_shape.c
+ *	  What a DBA has made of one of the extension's tables.
+ *
+ * Each alteration has one of three results.  It makes no difference, like a dropped
+ * column or a renamed index.  Or it needs the executor, like a trigger or a constraint.
+ * Or it is refused, with the command that undoes it.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_trigger.h"
+#include "commands/defrem.h"
+#include "commands/trigger.h"
+#include "lib/stringinfo.h"
+#include "rewrite/prs2lock.h"
+#include "rewrite/rewriteDefine.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "core/pg/table_shape.h"
+
+List *own_tables = NIL;
+
+static uint64 ninvalidations = 0;
+
+static const int16 trigger_events[] = {[CMD_INSERT] = TRIGGER_TYPE_INSERT,
+									   [CMD_UPDATE] = TRIGGER_TYPE_UPDATE,
+									   [CMD_DELETE] = TRIGGER_TYPE_DELETE};
+
+static void
+forget_shapes(Datum arg, Oid relation)
+{
+	ListCell *cell;
+
+	ninvalidations++;
+	foreach (cell, own_tables)
+	{
+		TableSpec *spec = lfirst(cell);
+
+		if (spec->oid == relation || !OidIsValid(relation))
+			spec->oid = InvalidOid;
+	}
+}
+
+void
+own_table_register(TableSpec *spec)
+{
+	MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (own_tables == NIL)
+		CacheRegisterRelcacheCallback(forget_shapes, 0);
+	own_tables = lappend(own_tables, spec);
+	MemoryContextSwitchTo(old);
+}
+
+void
+refuse_table(Relation relation, const char *problem, const char *remedy)
+{
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("table \"morphreg.%s\" %s",
+						   RelationGetRelationName(relation), problem),
+					errhint("%s", remedy)));
+}
+
+static char *
+alter_table(Relation relation, const char *action)
+{
+	return psprintf("Run ALTER TABLE morphreg.%s %s.",
+					RelationGetRelationName(relation), action);
+}
+
+static int
+spec_position(const TableSpec *spec, Form_pg_attribute attribute)
+{
+	for (int i = 0; i < spec->ncolumns; i++)
+		if (namestrcmp(&attribute->attname, spec->columns[i].name) == 0)
+			return i;
+	return -1;
+}
+
+/* Values must be stored as they are given, and names must compare byte for byte. */
+static void
+check_column(Relation relation, Form_pg_attribute attribute, const ColumnSpec *column)
+{
+	const char *name = quote_identifier(column->name);
+	const char *type = format_type_be(column->type);
+	bool collatable = type_is_collatable(column->type);
+
+	if (attribute->attgenerated)
+		refuse_table(
+			relation, psprintf("generates its column \"%s\"", column->name),
+			alter_table(relation, psprintf("ALTER COLUMN %s DROP EXPRESSION", name)));
+	if (attribute->atttypid != column->type || attribute->atttypmod >= 0 ||
+		(collatable && !get_collation_isdeterministic(attribute->attcollation)))
+		refuse_table(
+			relation,
+			psprintf("has another type or collation for its column \"%s\"",
+					 column->name),
+			alter_table(relation,
+						psprintf("ALTER COLUMN %s TYPE %s%s USING %s::%s", name, type,
+								 collatable ? " COLLATE \"C\"" : "", name, type)));
+}
+
+/* An added column is refused because the table's dump could not be restored. */
+static void
+map_columns(Relation relation, const TableSpec *spec, TableShape *shape)
+{
+	TupleDesc desc = RelationGetDescr(relation);
+	Form_pg_attribute added = NULL;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(desc, i);
+		int position = spec_position(spec, attribute);
+
+		if (position >= 0)
+		{
+			check_column(relation, attribute, &spec->columns[position]);
+			shape->attnums[position] = attribute->attnum;
+		}
+		else if (!attribute->attisdropped && added == NULL)
+			added = attribute;
+	}
+
+	for (int i = 0; i < spec->ncolumns; i++)
+	{
+		const ColumnSpec *column = &spec->columns[i];
+		const char *name = quote_identifier(column->name);
+
+		if (shape->attnums[i] != InvalidAttrNumber)
+			continue;
+		refuse_table(
+			relation, psprintf("has lost its column \"%s\"", column->name),
+			alter_table(relation,
+						added != NULL && added->atttypid == column->type
+							? psprintf("RENAME COLUMN %s TO %s",
+									   quote_identifier(NameStr(added->attname)), name)
+							: psprintf("ADD COLUMN %s %s", name,
+									   format_type_be(column->type))));
+	}
+	if (added != NULL)
+		refuse_table(
+			relation, psprintf("has the added column \"%s\"", NameStr(added->attname)),
+			alter_table(relation, psprintf("DROP COLUMN %s",
+										   quote_identifier(NameStr(added->attname)))));
+}
+
+/* A B-tree on plain columns, whose entries need nothing from the executor. */
+static bool
+is_simple_index(Relation index)
+{
+	return index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisready &&
+		   index->rd_index->indimmediate && !index->rd_index->indisexclusion &&
+		   heap_attisnull(index->rd_indextuple, Anum_pg_index_indexprs, NULL) &&
+		   heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL);
+}
+
+static bool
+index_serves(Relation index, const TableSpec *spec, int number, const TableShape *shape)
+{
+	const IndexSpec *wanted = &spec->indexes[number];
+	Form_pg_index form = index->rd_index;
+	bool serves = is_simple_index(index) && form->indisvalid &&
+				  form->indnkeyatts == wanted->ncolumns &&
+				  (form->indisunique || number > 0);
+
+	for (int i = 0; serves && i < wanted->ncolumns; i++)
+	{
+		int column = wanted->columns[i];
+		Oid opclass = GetDefaultOpClass(spec->columns[column].type, BTREE_AM_OID);
+		Oid collation = index->rd_indcollation[i];
+
+		serves = form->indkey.values[i] == shape->attnums[column] &&
+				 index->rd_indoption[i] == 0 &&
+				 index->rd_opfamily[i] == get_opclass_family(opclass) &&
+				 (!OidIsValid(collation) || get_collation_isdeterministic(collation));
+	}
+	return serves;
+}
+
+static compat_noreturn void
+refuse_missing_index(Relation relation, const TableSpec *spec, int number)
+{
+	const IndexSpec *wanted = &spec->indexes[number];
+	StringInfoData columns;
+	char *drop = "";
+
+	initStringInfo(&columns);
+	for (int i = 0; i < wanted->ncolumns; i++)
+		appendStringInfo(&columns, "%s%s", i > 0 ? ", " : "",
+						 quote_identifier(spec->columns[wanted->columns[i]].name));
+	if (number > 0)
+		refuse_table(relation, psprintf("has no index on (%s)", columns.data),
+					 psprintf("Run CREATE INDEX ON morphreg.%s (%s).", spec->name,
+							  columns.data));
+
+	if (OidIsValid(relation->rd_pkindex))
+		drop = psprintf("DROP CONSTRAINT %s, ",
+						quote_identifier(get_rel_name(relation->rd_pkindex)));
+	refuse_table(
+		relation, psprintf("has no plain primary key on (%s)", columns.data),
+		alter_table(relation, psprintf("%sADD PRIMARY KEY (%s)", drop, columns.data)));
+}
+
+/* Says whether the executor is needed to keep them up. */
+static bool
+map_indexes(Relation relation, const TableSpec *spec, TableShape *shape)
+{
+	bool simple = true;
+	ListCell *cell;
+
+	foreach (cell, RelationGetIndexList(relation))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		simple &= is_simple_index(index) && shape->nindexes < MAX_TABLE_INDEXES;
+		if (simple)
+			shape->all_indexes[shape->nindexes++] = lfirst_oid(cell);
+		for (int i = 0; i < spec->nindexes; i++)
+			if (!OidIsValid(shape->scanned_indexes[i]) &&
+				index_serves(index, spec, i, shape))
+				shape->scanned_indexes[i] = lfirst_oid(cell);
+		index_close(index, AccessShareLock);
+	}
+	for (int i = 0; i < spec->nindexes; i++)
+		if (!OidIsValid(shape->scanned_indexes[i]))
+			refuse_missing_index(relation, spec, i);
+	return !simple;
+}
+
+/* The first trigger that is not disabled, and has all these TRIGGER_TYPE bits. */
+static const Trigger *
+find_trigger(Relation relation, int type)
+{
+	for (int i = 0; relation->trigdesc && i < relation->trigdesc->numtriggers; i++)
+	{
+		const Trigger *trigger = &relation->trigdesc->triggers[i];
+
+		if (trigger->tgenabled != TRIGGER_DISABLED && (trigger->tgtype & type) == type)
+			return trigger;
+	}
+	return NULL;
+}
+
+static bool
+has_rule(Relation relation, CmdType command)
+{
+	for (int i = 0; relation->rd_rules && i < relation->rd_rules->numLocks; i++)
+		if (relation->rd_rules->rules[i]->event == command &&
+			relation->rd_rules->rules[i]->enabled != RULE_DISABLED)
+			return true;
+	return false;
+}
+
+/* These can change or skip a row that the caller has been told is stored. */
+void
+refuse_interference(Relation relation, CmdType command)
+{
+	const char *table = RelationGetRelationName(relation);
+	const Trigger *trigger = find_trigger(
+		relation, trigger_events[command] | TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW);
+
+	if (trigger != NULL)
+		refuse_table(relation,
+					 psprintf("has the BEFORE row trigger \"%s\"", trigger->tgname),
+					 psprintf("Run DROP TRIGGER %s ON morphreg.%s. An AFTER trigger "
+							  "works.",
+							  quote_identifier(trigger->tgname), table));
+	if (has_rule(relation, command))
+		refuse_table(relation, "has a rule on its writes",
+					 psprintf("Remove it with DROP RULE; pg_rules has its name. An "
+							  "AFTER trigger on morphreg.%s works.",
+							  table));
+}
+
+static TableShape
+inspect_table(Relation relation, const TableSpec *spec)
+{
+	const TupleConstr *constraints = RelationGetDescr(relation)->constr;
+	TableShape shape = {0};
+
+	if (relation->rd_rel->relkind != RELKIND_RELATION)
+		refuse_table(relation, "has been replaced by another kind of relation",
+					 "Put the original table back under this name.");
+	if (relation->rd_rel->relispartition)
+		refuse_table(relation, "is a partition",
+					 "Detach it with ALTER TABLE ... DETACH PARTITION.");
+	map_columns(relation, spec, &shape);
+	if (map_indexes(relation, spec, &shape) || (constraints && constraints->num_check))
+		return shape;
+
+	for (CmdType command = CMD_UPDATE; command <= CMD_DELETE; command++)
+		if (!find_trigger(relation, trigger_events[command]) &&
+			!has_rule(relation, command))
+			shape.direct_writes |= WRITE_BIT(command);
+	return shape;
+}
+
+/* For a locked table.  Raises an error if it cannot even be read. */
+TableShape
+table_shape(Relation relation, TableSpec *spec)
+{
+	uint64 before = ninvalidations;
+	TableShape shape;
+
+	if (spec->oid == RelationGetRelid(relation))
+		return spec->shape;
+	shape = inspect_table(relation, spec);
+
+	/* An index can be built concurrently while we look. */
+	if (ninvalidations == before)
+	{
+		spec->shape = shape;
+		spec->oid = RelationGetRelid(relation);
+	}
+	return shape;
+}

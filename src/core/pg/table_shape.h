@@ -1,0 +1,67 @@
+/*
+ * table_shape.h
+ *	  What the code expects of a table, and what a DBA has made of it.
+ */
+#ifndef MORPHREG_TABLE_SHAPE_H
+#define MORPHREG_TABLE_SHAPE_H
+
+#include "nodes/nodes.h"
+#include "utils/relcache.h"
+
+#include "core/pg/compat.h"
+#include "core/pg/rows.h"
+
+#define MAX_TABLE_INDEXES 8
+
+#define WRITE_BIT(command) (1U << (command))
+
+typedef struct ColumnSpec
+{
+	const char *name;
+	Oid type;
+} ColumnSpec;
+
+/* A B-tree that the code scans.  It is known by its columns, whatever its name. */
+typedef struct IndexSpec
+{
+	int ncolumns;
+	int columns[4];
+} IndexSpec;
+
+typedef struct TableShape
+{
+	AttrNumber attnums[ROW_MAX_COLUMNS];	/* of the spec's columns */
+	Oid scanned_indexes[MAX_TABLE_INDEXES]; /* the spec's */
+	Oid all_indexes[MAX_TABLE_INDEXES];		/* complete only if direct_writes is set */
+	int nindexes;
+	uint32 direct_writes; /* commands for which the executor has nothing to add */
+} TableShape;
+
+/* Declare it static, and register it at start-up. */
+typedef struct TableSpec
+{
+	const char *name;
+	const ColumnSpec *columns;
+	int ncolumns;
+	const IndexSpec *indexes; /* the primary key first */
+	int nindexes;
+	uint32 writes; /* the commands that morphreg runs on it */
+
+	/* The function of a trigger "append_only" that must be in force, or NULL. */
+	const char *append_only;
+
+	/* Set by core.  The shape is known while the OID is. */
+	Oid oid;
+	TableShape shape;
+} TableSpec;
+
+/* Of TableSpec. */
+extern List *own_tables;
+
+extern void own_table_register(TableSpec *spec);
+extern TableShape table_shape(Relation relation, TableSpec *spec);
+extern void refuse_interference(Relation relation, CmdType command);
+extern compat_noreturn void refuse_table(Relation relation, const char *problem,
+										 const char *remedy);
+
+#endif

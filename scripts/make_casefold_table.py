@@ -5,9 +5,6 @@ import sys
 import unicodedata
 from dataclasses import dataclass
 
-# Unicode folds the dotted capital I to "i" and a combining dot, which nobody types.
-OVERRIDES = {"\u0130": "i"}
-
 
 @dataclass
 class Range:
@@ -35,7 +32,7 @@ def fold_ranges() -> list[Range]:
     """List every character that folds, in order, as ranges."""
     ranges: list[Range] = []
     for code in range(sys.maxunicode + 1):
-        folded = OVERRIDES.get(chr(code), chr(code).casefold())
+        folded = chr(code).casefold()
         if folded == chr(code):
             continue
         single = Range(code, code, 1, ord(folded[0]) - code, folded[1:])

@@ -1,6 +1,6 @@
 /*
  * unicode.h
- *	  White space and letter case, the same under every locale.
+ *	  White space, letter case and normal forms, the same under every locale.
  */
 #ifndef MORPHREG_UNICODE_H
 #define MORPHREG_UNICODE_H
@@ -13,10 +13,11 @@ typedef struct FoldedText
 {
 	pg_wchar *chars;
 	int len;
-	int original_len; /* folding turns some characters into two or three */
 } FoldedText;
 
 extern Bytes trim_space(Bytes text);
-extern FoldedText fold_case(Bytes text);
+extern FoldedText fold_text(Bytes text);
+extern bool is_combining_mark(pg_wchar c);
+extern int count_letters(Bytes text);
 
 #endif

@@ -1,13 +1,20 @@
 """Reference rings."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 
 from models.base import Model, call
 
 RINGS = [("ab", "c"), ("a", "bc"), ("", "abc"), ("a", "BC")]
 UUIDS = [f"{digit * 8}-0000-4000-8000-{digit * 12}" for digit in "ab"]
-IDS = ["1", "2", "3", "acme", *UUIDS]
-NAMES = [None, None, None, "Acme", "ACME Corp", "Ac", "Straße", "Ωmega", "100%"]
+IDS = ["1", "2", "3", "acme", *UUIDS, UUIDS[0].upper()]
+NAMES = [None, None, None, "Acme", "ACME Corp", "Ac", "Straße", "Ωmega", "100%", "Aaa"]
+WORLD_NAMES = ["Café Zoë", "Cafe", "Adẹ\u0301", "İzmir", "山田商事", "삼성전자", "ｶﾞｽ"]
+WORLD_REFERENCES = ["CAFÉ", "cafe", "adẹ", "İZ", "izmir", "山田", "山", "삼성", "삼서", "ガス会社"]
+UUID_REFERENCES = [UUIDS[0], f"{{{UUIDS[0]}}}", f"URN:UUID:{UUIDS[1]}", "a" * 32]
+HYPHENATED = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+UUID = re.compile(rf"(urn:uuid:)?{HYPHENATED}|\{{{HYPHENATED}\}}|[0-9a-f]{{32}}")
 REFERENCES = [
     "1",
     " acme ",
@@ -31,8 +38,30 @@ class Touch:
     dropped: bool = False
 
 
+def as_uuid(text):
+    text = text.lower()
+    return re.sub("urn:uuid:|[-{}]", "", text) if UUID.fullmatch(text) else None
+
+
+def fold(text):
+    folded = unicodedata.normalize("NFKD", text).casefold().replace("i\u0307", "i")
+    return unicodedata.normalize("NFKC", folded)
+
+
+def letters(text):
+    return sum(
+        2 if unicodedata.east_asian_width(each) == "W" else 1
+        for each in unicodedata.normalize("NFKC", text)
+        if not unicodedata.combining(each)
+    )
+
+
 def contains(outer, inner):
-    return len(inner) >= 3 and inner.casefold() in outer.casefold()
+    whole, part = fold(outer) + " ", fold(inner)
+    return letters(inner) >= 3 and any(
+        whole.startswith(part, at) and not unicodedata.combining(whole[at + len(part)])
+        for at in range(len(whole) - len(part))
+    )
 
 
 class Rings(Model):
@@ -42,6 +71,17 @@ class Rings(Model):
         self.max_actors = self.pick(1, 2, 3, 100)
         self.settings = {"ring_capacity": self.capacity, "ring_max_actors": self.max_actors}
         self.rings = {}  # rings, and the ids in each, run from oldest to newest
+        self.names, self.references = self.pick(
+            (NAMES, REFERENCES + UUID_REFERENCES),
+            (
+                [None, *self.in_any_form(WORLD_NAMES)],
+                self.in_any_form(WORLD_REFERENCES + WORLD_NAMES),
+            ),
+        )
+
+    @staticmethod
+    def in_any_form(texts):
+        return [unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD")]
 
     def moves(self, client):
         # Pending touches are bounded. Which ones a transaction lets go beyond the limits is open,
@@ -59,7 +99,7 @@ class Rings(Model):
             "source_id": source,
         }
         return [
-            (40, call("ring_admit", **ring, id=self.pick(*IDS), name=self.pick(*NAMES))),
+            (40, call("ring_admit", **ring, id=self.pick(*IDS), name=self.pick(*self.names))),
             (1, call("ring_admit", **ring, id="")),
             (
                 6,
@@ -72,7 +112,7 @@ class Rings(Model):
             ),
             (8 * may_forget, call("ring_forget", **ring, id=self.pick(*IDS))),
             (2, call("ring_clear", **ring)),
-            (10, call("ring_resolve", **ring, reference=self.pick(*REFERENCES))),
+            (10, call("ring_resolve", **ring, reference=self.pick(*self.references))),
             (3, call("ring_snapshot", **ring, max_rows=self.pick(0, 1, 2))),
         ]
 
@@ -144,17 +184,22 @@ class Rings(Model):
     def ring_resolve(self, client, namespace, actor, reference):
         wanted = reference.strip()
         rows = self.ring_snapshot(client, namespace, actor) if wanted else []
-        named = [row for row in rows if row["name"] is not None]
-        stages = {
-            1.0: [row for row in rows if row["id"] == wanted],
-            0.95: [row for row in named if row["name"].casefold() == wanted.casefold()],
-            0.7: [
-                row
-                for row in named
-                if contains(row["name"], wanted) or contains(wanted, row["name"])
-            ],
-        }
-        for confidence, found in stages.items():
+        uuid = as_uuid(wanted)
+        named = [row for row in rows if row["name"] is not None and not uuid]
+        stages = [
+            (1.0, [row for row in rows if row["id"] == wanted]),
+            (1.0, [row for row in rows if uuid and as_uuid(row["id"]) == uuid]),
+            (0.95, [row for row in named if fold(row["name"]) == fold(wanted)]),
+            (
+                0.7,
+                [
+                    row
+                    for row in named
+                    if contains(row["name"], wanted) or contains(wanted, row["name"])
+                ],
+            ),
+        ]
+        for confidence, found in stages:
             if found:
                 status = "resolved" if len(found) == 1 else "ambiguous"
                 return [{**row, "confidence": confidence, "status": status} for row in found]

@@ -262,7 +262,7 @@ fold_released_drafts(ClaimedKey *claimed)
 	Draft *top;
 
 	while ((top = claimed->top)->below != NULL &&
-		   top->below->action.subxid == top->action.subxid)
+		   txn_owner(&top->below->action) == txn_owner(&top->action))
 	{
 		Draft *below = top->below;
 
@@ -286,7 +286,7 @@ key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 {
 	ClaimedKey *claimed = name_map_find(claimed_keys, &ref->name);
 	Draft *top = claimed ? fold_released_drafts(claimed) : NULL;
-	bool stacks = top == NULL || top->action.subxid != claim.subxid;
+	bool stacks = top == NULL || txn_owner(&top->action) != claim.subxid;
 	Draft *draft =
 		stacks ? MemoryContextAllocZero(TopTransactionContext, sizeof(Draft)) : top;
 	KeyVersion next;

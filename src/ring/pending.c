@@ -239,7 +239,7 @@ merge_released_batches(void)
 	Batch *batch;
 
 	while ((batch = newest_batch) != NULL && batch->older != NULL &&
-		   batch->older->action.subxid == batch->action.subxid)
+		   txn_owner(&batch->older->action) == txn_owner(&batch->action))
 	{
 		dlist_iter iter;
 
@@ -258,7 +258,7 @@ current_batch(void)
 {
 	merge_released_batches();
 	if (newest_batch == NULL ||
-		newest_batch->action.subxid != GetCurrentSubTransactionId())
+		txn_owner(&newest_batch->action) != GetCurrentSubTransactionId())
 	{
 		Batch *batch = MemoryContextAllocZero(TopTransactionContext, sizeof(Batch));
 

@@ -3,11 +3,13 @@
  *	  Commit, abort and savepoint handling.
  *
  * Subtransaction ids rise, and actions are kept in call order.  So what belongs to a
- * subtransaction is always the tail of the list: the actions with its id or above.
+ * subtransaction is always the tail of the list: the actions with its id or above.  An
+ * action keeps the id that it was added under; txn_owner() says whose it has become.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "utils/memutils.h"
 
 #include "core/durable/claim.h"
 #include "core/pg/txn.h"
@@ -19,6 +21,15 @@ static dlist_head actions = DLIST_STATIC_INIT(actions);
 /* Actions that a rollback callback wants kept; see txn_pass_to_parent(). */
 static dlist_head survivors = DLIST_STATIC_INIT(survivors);
 
+/*
+ * The open subtransactions that have added or inherited actions, outermost first.
+ * There is always room for the current one, so that txn_add() cannot fail.
+ */
+static SubTransactionId first_owners[8];
+static SubTransactionId *owners = first_owners;
+static int max_owners = lengthof(first_owners);
+static int nowners = 0;
+
 /* Transactions that never call morphreg pay for a test of this, and no more. */
 static bool used = false;
 
@@ -28,12 +39,53 @@ txn_mark_used(void)
 	used = true;
 }
 
+static void
+push_owner(SubTransactionId subxid)
+{
+	if (nowners > 0 && owners[nowners - 1] == subxid)
+		return;
+	Assert(nowners < max_owners);
+	owners[nowners++] = subxid;
+}
+
+static void
+reserve_owner(void)
+{
+	SubTransactionId *larger;
+
+	if (nowners < max_owners)
+		return;
+	larger = MemoryContextAlloc(TopTransactionContext, sizeof(*owners) * 2 * nowners);
+	owners = memcpy(larger, owners, sizeof(*owners) * nowners);
+	max_owners = 2 * nowners;
+}
+
+/* The open subtransaction whose fate it shares: the last to begin before it. */
+SubTransactionId
+txn_owner(const TxnAction *action)
+{
+	int low = 0;
+	int high = nowners - 1;
+
+	while (low < high)
+	{
+		int middle = (low + high + 1) / 2;
+
+		if (owners[middle] <= action->subxid)
+			low = middle;
+		else
+			high = middle - 1;
+	}
+	return owners[low];
+}
+
 /* Cannot fail, so it may be called under a lock. */
 void
 txn_add(TxnAction *action, const TxnActionType *type)
 {
 	action->type = type;
 	action->subxid = GetCurrentSubTransactionId();
+	push_owner(action->subxid);
 	dlist_push_tail(&actions, &action->link);
 	used = true;
 }
@@ -140,6 +192,9 @@ transaction_event(XactEvent event, void *arg)
 			break;
 	}
 	claims_end_transaction();
+	owners = first_owners;
+	max_owners = lengthof(first_owners);
+	nowners = 0;
 	used = false;
 }
 
@@ -147,10 +202,11 @@ static void
 subtransaction_event(SubXactEvent event, SubTransactionId subxid,
 					 SubTransactionId parent, void *arg)
 {
-	dlist_iter iter;
-
-	if (likely(!used) ||
-		(event != SUBXACT_EVENT_COMMIT_SUB && event != SUBXACT_EVENT_ABORT_SUB))
+	if (likely(!used))
+		return;
+	if (event == SUBXACT_EVENT_START_SUB)
+		reserve_owner();
+	if (event != SUBXACT_EVENT_COMMIT_SUB && event != SUBXACT_EVENT_ABORT_SUB)
 		return;
 
 	if (event == SUBXACT_EVENT_ABORT_SUB)
@@ -159,13 +215,10 @@ subtransaction_event(SubXactEvent event, SubTransactionId subxid,
 		while (!dlist_is_empty(&survivors))
 			dlist_push_tail(&actions, dlist_pop_head_node(&survivors));
 	}
-	dlist_reverse_foreach (iter, &actions)
+	if (nowners > 0 && owners[nowners - 1] == subxid)
 	{
-		TxnAction *action = dlist_container(TxnAction, link, iter.cur);
-
-		if (action->subxid < subxid)
-			break;
-		action->subxid = parent;
+		nowners--;
+		push_owner(parent);
 	}
 	claims_end_subtransaction(subxid, event == SUBXACT_EVENT_COMMIT_SUB);
 }

@@ -30,12 +30,13 @@ struct TxnAction
 {
 	dlist_node link;
 	const TxnActionType *type;
-	SubTransactionId subxid; /* the open subtransaction whose fate it shares */
+	SubTransactionId subxid; /* the one that added it, which may have ended */
 };
 
 extern void txn_init(void);
 extern void txn_mark_used(void);
 extern void txn_add(TxnAction *action, const TxnActionType *type);
+extern SubTransactionId txn_owner(const TxnAction *action);
 extern void txn_remove(TxnAction *action);
 extern void txn_pass_to_parent(TxnAction *action);
 

@@ -16,6 +16,7 @@ need-build:
 
 need-test:
 	@$(here)scripts/need $(BUILD_NEEDS) $(TEST_NEEDS)
+	@$(here)scripts/need repack || echo 'Going on without pg_repack: its test will be skipped.'
 
 demo:
 	@$(here)scripts/need $(BUILD_NEEDS) python3-psycopg

@@ -5,15 +5,17 @@ MODULE_big = morphreg
 here := $(dir $(firstword $(MAKEFILE_LIST)))
 in_tree = $(sort $(patsubst $(here)%,%,$(wildcard $(addprefix $(here),$(1)))))
 
-# The control file is the one place where the version is written.
+# The library takes its version from the control file.
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(here)morphreg.control)
 
 OBJS = $(patsubst %.c,%.o,$(call in_tree,src/*.c src/*/*.c src/*/*/*.c))
 PG_CPPFLAGS = -I$(here)src -DMORPHREG_VERSION='"$(EXTVERSION)"'
 
-SQL_PARTS = $(patsubst %,sql/install/%.sql,core directory ring chain idempotency pool access)
-DATA_built = morphreg--$(EXTVERSION).sql
-DATA = $(call in_tree,sql/updates/*.sql)
+# CREATE EXTENSION runs the first release's script and then each update, so every
+# object is written once.  A directory sql/updates/OLD--NEW makes one update.
+INSTALL_PARTS = $(patsubst %,sql/install/%.sql,core directory ring chain idempotency pool access)
+UPDATES = $(patsubst sql/updates/%/begin.sql,%,$(call in_tree,sql/updates/*/begin.sql))
+DATA_built = $(patsubst %,morphreg--%.sql,0.1.0 $(UPDATES))
 
 REGRESS = $(basename $(notdir $(call in_tree,sql/*.sql)))
 REGRESS_OPTS = --load-extension=morphreg --encoding=UTF8 --no-locale
@@ -45,7 +47,16 @@ $(OBJS): | object-directories
 object-directories:
 	@$(MKDIR_P) $(sort $(dir $(OBJS)))
 
-$(DATA_built): $(SQL_PARTS)
+morphreg--0.1.0.sql: $(INSTALL_PARTS)
 	cat $^ > $@
+
+# The directory is a prerequisite so that removing a part is noticed.
+define update_rule
+morphreg--$(1).sql: sql/updates/$(1)/begin.sql \
+		$(filter-out %/begin.sql %/end.sql,$(call in_tree,sql/updates/$(1)/*.sql)) \
+		sql/updates/$(1)/end.sql sql/updates/$(1)
+	cat $$(filter %.sql,$$^) > $$@
+endef
+$(foreach update,$(UPDATES),$(eval $(call update_rule,$(update))))
 
 include $(here)scripts/dev.mk

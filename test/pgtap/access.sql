@@ -64,6 +64,11 @@ SELECT no_plan();
 
 SELECT bag_eq('SELECT name FROM uses', 'SELECT unnest(objects) FROM levels',
               'this test knows the level of every object');
+SELECT bag_eq(
+    $$SELECT substring(object FROM '[.](\w+)'), unnest(levels) FROM access_levels$$,
+    $$SELECT unnest(least.objects), including.level FROM levels AS least, levels AS including
+      WHERE least.rank BETWEEN 1 AND including.rank AND including.level <> 'superuser'$$,
+    'access_levels lists the levels that include each object');
 SELECT has_level(current_user, 'superuser', 'a superuser may use everything');
 SELECT has_level(:'role', 'none', 'a new role has only the pure functions and check_install');
 SELECT has_level('watcher', 'monitor', 'pg_monitor has the monitor level');
@@ -83,6 +88,9 @@ SELECT is_empty(
 SELECT ok(NOT has_schema_privilege('member', 'morphreg', 'CREATE'), 'or create in the schema');
 
 SELECT throws_ok(format('SELECT grant_access(%L, %L)', :'role', 'root'), '22023');
+SELECT throws_ok(format('SELECT grant_access(%L, %L)', :'role', level), '22023', NULL,
+                 level || ' is no level to grant')
+FROM unnest('{public, superuser}'::text[]) AS level;
 SELECT has_level(:'role', 'admin', 'a refused change leaves the level alone');
 SELECT grant_access(:'role', NULL) \gset
 SELECT has_level(:'role', 'user', 'a level can be lowered');

@@ -148,6 +148,7 @@ SELECT bag_eq(
 SELECT bag_has('SELECT name, columns FROM relations', $$VALUES
     ('stats', 'primitive, metric, value'),
     ('instances', 'id, type, key, owner, attachments, hydration, state, version, created_at'),
+    ('access_levels', 'kind, object, privilege, level, levels'),
     ('rings', 'namespace, actor, entries, touched_at'),
     ('chain_records',
      'chain, agent_id, thread_key, seq, thread_id, content, created_at, prev_hash, hash'),

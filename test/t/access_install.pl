@@ -28,7 +28,7 @@ subtest 'earlier grants do not reach the extension' => sub {
 		return join ';', map { "ALTER DEFAULT PRIVILEGES $_[0] GRANT ALL ON $_ TO $_[1]" } @_[ 2 .. $#_ ];
 	};
 	my %preparations = (
-		'defaults for everyone' => $defaults->(q{}, 'PUBLIC', qw(TABLES FUNCTIONS SCHEMAS)),
+		'defaults for everyone' => $defaults->(q{}, 'PUBLIC', qw(TABLES SEQUENCES FUNCTIONS SCHEMAS)),
 		'defaults with grant option' => $defaults->(q{}, '"Some one" WITH GRANT OPTION', qw(TABLES FUNCTIONS)),
 		'defaults in the schema' => 'CREATE SCHEMA morphreg;'
 		  . $defaults->('IN SCHEMA morphreg', 'other, pg_monitor', qw(TABLES FUNCTIONS)),
@@ -75,7 +75,7 @@ END $$;
 SQL
 
 subtest 'look-alikes on the search_path are never used' => sub {
-	my $source = join q{}, map { slurp_file($_) } glob 'sql/install/*.sql';
+	my $source = join q{}, map { slurp_file($_) } glob 'sql/install/*.sql sql/updates/*/*.sql';
 
 	$session->run("$look_alikes CREATE SCHEMA twins; CREATE SCHEMA morphreg");
 	$session->run('BEGIN')->run(q{CALL add_look_alikes('morphreg', $1)}, $source);

@@ -1,7 +1,7 @@
 # Developer targets; docs/development.md describes them. None needs PGXS to
 # start, and none installs morphreg outside a temporary directory.
 
-.PHONY: demo test test-versions test-sanitize test-clients test-packages \
+.PHONY: demo test test-versions test-sanitize test-clients test-packages test-release \
 	soak bench strict lint format dist deb need-build need-test
 
 export PG_CONFIG
@@ -27,6 +27,9 @@ test: need-test
 
 test-versions test-sanitize: need-test
 	@$(here)scripts/$@ $(TESTS)
+
+test-release: need-test
+	@$(here)scripts/test-release
 
 test-clients: need-build
 	@$(here)test/clients/run $(ARGS)

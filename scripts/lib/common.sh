@@ -13,6 +13,9 @@ export PYTHON=${PYTHON:-/usr/bin/python3}
 # shellcheck disable=SC2034
 PG_VERSIONS=(15 16 17 18)
 
+# The last release, which the release test starts from.
+RELEASE_COMMIT=38c248379dabb862f0027428e53bb4b059646ff6
+
 # The options of a calling make are not meant for the builds started here.
 unset MAKEFLAGS MFLAGS MAKELEVEL
 
@@ -39,6 +42,10 @@ is_debian_server() {
 
 extension_version() {
 	sed -n "s/^default_version = '\(.*\)'/\1/p" "$ROOT/morphreg.control"
+}
+
+has_release_commit() {
+	git -C "$ROOT" cat-file -e "$RELEASE_COMMIT^{commit}" 2>/dev/null
 }
 
 # pgTAP is plain SQL and the Perl test modules suit any server, so a server

@@ -11,9 +11,15 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "core/admin/launcher.h"
 #include "core/admin/lifecycle.h"
+#include "core/durable/claim.h"
+#include "core/durable/edits.h"
+#include "core/durable/standby.h"
 #include "core/pg/txn.h"
-#include "core/store/shmem.h"
+#include "core/store/watch.h"
+#include "core/ticket/ids.h"
+#include "core/ticket/lifetime.h"
 #include "primitives.h"
 
 PG_MODULE_MAGIC;
@@ -28,11 +34,27 @@ _PG_init(void)
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 
-	shmem_init();
+	name_init();
+	scope_init();
+	walk_init();
+	wait_init();
+	watch_init();
+
+	claim_init();
+	edits_init();
+	standby_init();
+
+	ids_init();
+	ticket_init();
+	lifetime_init();
+
 	lifecycle_init();
+	launcher_init();
+
 	directory_init();
 	ring_init();
 	idempotency_init();
 	pool_init();
+	scheduler_init();
 	MarkGUCPrefixReserved("morphreg");
 }

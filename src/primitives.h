@@ -10,5 +10,6 @@ extern void directory_init(void);
 extern void idempotency_init(void);
 extern void pool_init(void);
 extern void ring_init(void);
+extern void scheduler_init(void);
 
 #endif

@@ -10,6 +10,7 @@
 #include "datatype/timestamp.h"
 
 #include "core/pg/sha256.h"
+#include "core/pg/txn.h"
 
 #define CHAIN_HASH_BYTES PG_SHA256_DIGEST_LENGTH
 
@@ -67,8 +68,7 @@ typedef struct ChainLock
 {
 	ChainDigest digest;
 	LastAppend last_append;
-	SubTransactionId taken_in;
-	struct ChainLock *earlier;
+	TxnAction action;
 } ChainLock;
 
 typedef enum Fault

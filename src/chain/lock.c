@@ -3,8 +3,7 @@
  *	  Chain locks: transaction-level advisory locks, with a limit on their number.
  *
  * The lock manager owns the locks and releases them.  We only mirror which ones this
- * transaction holds, to count them: in a hash table, and in a stack by age, so that a
- * savepoint's rollback forgets its own locks without visiting the others.
+ * transaction holds, to count them.
  */
 #include "postgres.h"
 
@@ -16,6 +15,7 @@
 
 #include "chain/records.h"
 #include "core/pg/extension.h"
+#include "core/pg/minheap.h"
 #include "core/pg/settings.h"
 #include "primitives.h"
 
@@ -23,7 +23,6 @@
 
 static int max_locks = DEFAULT_MAX_LOCKS;
 static HTAB *held_locks = NULL;
-static ChainLock *latest_lock = NULL;
 
 void
 chain_init(void)
@@ -34,45 +33,22 @@ chain_init(void)
 						 DEFAULT_MAX_LOCKS, PG_INT32_MAX);
 }
 
-/* Subtransaction ids only rise, so this covers the children of "since" too. */
 static void
-forget_locks(SubTransactionId since)
+forget_lock(TxnAction *action)
 {
-	while (latest_lock != NULL && latest_lock->taken_in >= since)
-	{
-		ChainDigest digest = latest_lock->digest;
+	ChainDigest digest = record_of(ChainLock, action, action)->digest;
 
-		latest_lock = latest_lock->earlier;
-		hash_search(held_locks, &digest, HASH_REMOVE, NULL);
-	}
+	hash_search(held_locks, &digest, HASH_REMOVE, NULL);
 }
 
 static void
-transaction_event(XactEvent event, void *arg)
+forget_lock_on_rollback(TxnAction *action, SubTransactionId aborted)
 {
-	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT ||
-		event == XACT_EVENT_PREPARE)
-		forget_locks(TopSubTransactionId);
+	forget_lock(action);
 }
 
-static void
-subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
-					 void *arg)
-{
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		forget_locks(id);
-}
-
-/* On first use, so that sessions without chains pay nothing. */
-static void
-start_tracking(void)
-{
-	HASHCTL info = {.keysize = sizeof(ChainDigest), .entrysize = sizeof(ChainLock)};
-
-	RegisterXactCallback(transaction_event, NULL);
-	RegisterSubXactCallback(subtransaction_event, NULL);
-	held_locks = hash_create("morphreg chain locks", 16, &info, HASH_ELEM | HASH_BLOBS);
-}
+static const TxnActionType lock_action = {
+	.commit = forget_lock, .rollback = forget_lock_on_rollback, .dispensable = true};
 
 /* The lock of pg_advisory_xact_lock(key). */
 static bool
@@ -100,7 +76,12 @@ chain_lock(const Chain *chain, bool wait)
 	ChainLock *lock;
 
 	if (held_locks == NULL)
-		start_tracking();
+	{
+		HASHCTL info = {.keysize = sizeof(ChainDigest), .entrysize = sizeof(ChainLock)};
+
+		held_locks =
+			hash_create("morphreg chain locks", 16, &info, HASH_ELEM | HASH_BLOBS);
+	}
 	lock = hash_search(held_locks, &digest, HASH_FIND, NULL);
 	if (lock != NULL)
 		return lock;
@@ -116,9 +97,7 @@ chain_lock(const Chain *chain, bool wait)
 
 	lock = hash_search(held_locks, &digest, HASH_ENTER, NULL);
 	lock->last_append = (LastAppend){0};
-	lock->taken_in = GetCurrentSubTransactionId();
-	lock->earlier = latest_lock;
-	latest_lock = lock;
+	txn_add(&lock->action, &lock_action);
 	return lock;
 }
 

@@ -10,8 +10,6 @@
 #include "utils/memutils.h"
 
 #include "core/pg/txn.h"
-#include "core/store/timer.h"
-#include "core/store/wait.h"
 #include "core/ticket/token.h"
 #include "directory/instance.h"
 
@@ -83,13 +81,14 @@ finish_settlement(TxnAction *action, bool committed)
 		{
 			instance->hydration = HYDRATION_HEALTHY;
 			replace_state(part, instance, &settlement->state);
-			wake_waiters(part, channel_of(&instance->holders));
+			if (instance->entry.kind == KIND_KEYED)
+				wake_all(part, &instance->entry);
 		}
 		else
 			instance_poison(part, instance);
 		partition_unlock(part);
 	}
-	blob_free(directory_store.shared->arena, &settlement->state);
+	blob_free(directory_store.arena, &settlement->state);
 	name_map_remove(&settlements, &settlement->name);
 	pfree(settlement);
 }
@@ -235,7 +234,7 @@ move_instance(Partition *from, Partition *to, Ticket *ticket, const HashedName *
 	filed->version = old->version;
 	filed->created_at = old->created_at;
 	old->state = old->owner = NO_BLOB;
-	ticket_move(from, to, ticket, &filed->holders);
+	ticket_move(from, to, ticket, &filed->tickets);
 	instance_free(from, old);
 
 	promotion->id = instance_id(filed);

@@ -5,8 +5,6 @@
 #include "postgres.h"
 
 #include "core/pg/settings.h"
-#include "core/store/timer.h"
-#include "core/store/wait.h"
 #include "core/ticket/ids.h"
 #include "directory/instance.h"
 #include "primitives.h"
@@ -50,7 +48,7 @@ static bool
 is_destroyed(const Instance *instance)
 {
 	return instance->evicted ||
-		   (instance->filing == FILING_PRIVATE && instance->holders.live == 0);
+		   (instance->filing == FILING_PRIVATE && instance->tickets.live == 0);
 }
 
 bool
@@ -62,7 +60,7 @@ instance_describe(Partition *part, Instance *instance, InstanceInfo *info)
 	split_pair(entry_copy_name(part, &instance->entry), &info->type, &info->key);
 	if (instance->filing != FILING_FILED)
 		info->key = NO_BYTES;
-	info->attachments = instance->filing == FILING_PRIVATE ? 0 : instance->holders.live;
+	info->attachments = instance->filing == FILING_PRIVATE ? 0 : instance->tickets.live;
 	info->created_at = instance->created_at;
 	return true;
 }
@@ -73,7 +71,8 @@ create(Partition *part, const HashedName *name, const InstanceRequest *request,
 {
 	Instance *instance;
 
-	if (!store_grow(&directory_store, max_instances))
+	if (!store_grow(&directory_store, max_instances) &&
+		!store_grow(&directory_store, limit_for_me(&directory_store, max_instances)))
 		return ATTEMPT_AT_LIMIT;
 	instance = instance_alloc(part, name, ids_next());
 	if (instance == NULL ||
@@ -82,7 +81,7 @@ create(Partition *part, const HashedName *name, const InstanceRequest *request,
 	{
 		if (instance != NULL)
 			instance_free(part, instance);
-		store_shrink(&directory_store);
+		store_shrink(&directory_store, my_account);
 		return ATTEMPT_NO_MEMORY;
 	}
 	instance->version = 1;
@@ -109,12 +108,12 @@ take(Partition *part, const HashedName *name, const InstanceRequest *request,
 
 		if (attempt != ATTEMPT_DONE)
 		{
-			block_free(part->arena, ticket);
+			block_free(part->arena, ticket, my_account);
 			return attempt;
 		}
 		ticket->role = ROLE_CREATOR | (request->host ? ROLE_HOST : 0);
 	}
-	ticket_issue(part, ticket, &request->ticket, &instance->holders);
+	ticket_issue(part, ticket, &request->ticket, &instance->tickets);
 	store_count(&directory_store, info->created ? METRIC_CREATED : METRIC_ATTACHED, 1);
 
 	/* If this runs out of memory, the abort gives the ticket back. */
@@ -131,6 +130,8 @@ try_acquire(Partition *part, const HashedName *name, const InstanceRequest *requ
 
 	for (;;)
 	{
+		TimestampTz alarm = NEVER;
+
 		CHECK_FOR_INTERRUPTS();
 		if (request->may_create)
 			ids_prepare();
@@ -146,8 +147,12 @@ try_acquire(Partition *part, const HashedName *name, const InstanceRequest *requ
 			(instance->filing == FILING_FILED &&
 			 visible_hydration(instance) != HYDRATION_PENDING))
 			break;
-		unlock_and_wait(part, channel_of(&instance->holders), deadline);
+		if (join_line(part, name))
+			alarm =
+				first_lapse(part, &instance->tickets.list, offsetof(Ticket, set_link));
+		unlock_and_sleep(part, Min(alarm, deadline));
 	}
+	leave_line(part);
 
 	if (instance == NULL && !request->may_create)
 		attempt = ATTEMPT_MISS;
@@ -195,14 +200,28 @@ directory_acquire(const InstanceRequest *request, InstanceInfo *info)
 }
 
 static void
+lease_moved(Partition *part, Ticket *ticket)
+{
+	instance_wake_first(part, instance_of(ticket), ticket->lease.key);
+}
+
+/* Any waiter may be the one whose own guard is the last. */
+static void
+guard_gone(Partition *part, Ticket *ticket)
+{
+	if (instance_of(ticket)->filing == FILING_FENCED)
+		wake_all(part, &instance_of(ticket)->entry);
+}
+
+static void
 ticket_gone(Partition *part, Ticket *ticket)
 {
 	Instance *instance = instance_of(ticket);
 
-	if (dlist_is_empty(&instance->holders.tickets))
+	if (dlist_is_empty(&instance->tickets.list))
 	{
+		store_shrink(&directory_store, instance->entry.account);
 		instance_free(part, instance);
-		store_shrink(&directory_store);
 		store_count(&directory_store, METRIC_ENTRIES, -1);
 	}
 	else if ((ticket->role & ROLE_CREATOR) && instance->hydration == HYDRATION_PENDING)
@@ -225,7 +244,7 @@ directory_release(Scope scope, Bytes text)
 	/* Under a guard a shared instance stays, and somebody may yet attach to it. */
 	instance = instance_of(ticket);
 	last = instance->filing == FILING_PRIVATE ||
-		   (instance->holders.live == 1 && instance->holders.guarded == 0);
+		   (instance->tickets.live == 1 && instance->tickets.guards == 0);
 	ticket_end(part, ticket, TICKET_RETURNED);
 	partition_unlock(part);
 	return last ? RELEASE_DESTROYED : RELEASE_RETAINED;
@@ -246,14 +265,15 @@ directory_unfile(Scope scope, Bytes text)
 	return filed;
 }
 
+/* An eviction that was cancelled has left tickets for the next to end. */
 static bool
 evict(Partition *part, Instance *instance)
 {
-	if (is_destroyed(instance))
+	if (is_destroyed(instance) && instance->tickets.live == 0)
 		return false;
 	instance->evicted = true;
 	instance_unfile(part, instance);
-	holders_evict(part, &instance->holders);
+	tickets_revoke(part, &instance->tickets);
 	return true;
 }
 
@@ -271,10 +291,33 @@ directory_evict(Scope scope, int64 id)
 	return evicted;
 }
 
-static void
-purge_instance(Partition *part, Entry *entry, void *purge)
+typedef struct Purge
 {
-	((Purge *) purge)->removed += evict(part, (Instance *) entry);
+	Scope pattern;
+	int64 end_id; /* a waiter may create a successor before the purge is over */
+	int64 removed;
+} Purge;
+
+static bool
+purge_instance(Partition *part, void *handle, void *arg)
+{
+	Instance *instance = record_of(Instance, handle, handle);
+	Purge *progress = arg;
+
+	if (scope_matches(progress->pattern, instance->entry.space) &&
+		instance_id(instance) < progress->end_id)
+		progress->removed += evict(part, instance);
+	return true;
+}
+
+/* By id, since unfiling moves an instance's entry. */
+static int64
+purge(Scope pattern, bool dropped)
+{
+	Purge progress = {pattern, dropped ? PG_INT64_MAX : ids_peek(), 0};
+
+	walk_handles(&directory_store, HANDLE_RECORD, (Walker){purge_instance, &progress});
+	return progress.removed;
 }
 
 bool
@@ -306,38 +349,32 @@ directory_lookup(Scope scope, Bytes type, Bytes key, InstanceInfo *info)
 	return found;
 }
 
-/* The filed keys of a type in one partition, as a list of Bytes. */
-List *
-directory_keys(Scope scope, Bytes type, int partition)
+/* Visits the filed_link of each filed instance of a type. */
+void
+directory_walk_type(Scope scope, Bytes type, Walker walker)
 {
-	HashedName name = type_name(scope, type);
-	Partition *part = partition_lock(store_partition(&directory_store, partition));
-	TypeGroup *group = entry_find(part, &name);
-	List *keys = NIL;
-	dlist_iter iter;
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+	{
+		Partition *part = partition_lock(store_partition(&directory_store, i));
+		HashedName name = type_name(part, scope, type);
+		TypeGroup *group = entry_find(part, &name);
 
-	if (group != NULL)
-		dlist_foreach (iter, &group->filed)
-		{
-			Instance *instance = dlist_container(Instance, filed_link, iter.cur);
-			Bytes *key = palloc(sizeof(Bytes));
-
-			split_pair(entry_copy_name(part, &instance->entry), &type, key);
-			keys = lappend(keys, key);
-		}
-	partition_unlock(part);
-	return keys;
+		if (group != NULL)
+			walk_list(part, &group->filed, walker);
+		partition_unlock(part);
+		walker.unlocked(walker.arg);
+	}
 }
 
 int64
 directory_count(Scope scope)
 {
-	HashedName name = census_name(scope);
 	int64 count = 0;
 
 	for (int i = 0; i < NUM_PARTITIONS; i++)
 	{
 		Partition *part = partition_lock(store_partition(&directory_store, i));
+		HashedName name = census_name(part, scope);
 		Census *census = entry_find(part, &name);
 
 		count += census ? census->ninstances : 0;
@@ -361,8 +398,11 @@ Store directory_store = {
 					 [METRIC_POISONED] = "poisoned"},
 	.ticket_tag = 'd',
 	.ticket_bytes = sizeof(TicketKey),
-	.purge_kinds = INSTANCE_KINDS,
-	.purge = purge_instance,
+	.reserved_part = 1.0 / 128,
+	.purge = purge,
+	.timer_fired = {[TIMER_LEASE] = ticket_lapse},
+	.lease_moved = lease_moved,
+	.guard_gone = guard_gone,
 	.ticket_gone = ticket_gone,
 };
 

@@ -64,7 +64,7 @@ extern bool directory_unfile(Scope scope, Bytes ticket);
 extern bool directory_evict(Scope scope, int64 id);
 extern bool directory_find(Scope scope, int64 id, InstanceInfo *info);
 extern bool directory_lookup(Scope scope, Bytes type, Bytes key, InstanceInfo *info);
-extern List *directory_keys(Scope scope, Bytes type, int partition);
+extern void directory_walk_type(Scope scope, Bytes type, Walker walker);
 extern int64 directory_count(Scope scope);
 
 /* change.c */

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "core/store/wait.h"
 #include "core/ticket/lifetime.h"
 #include "directory/instance.h"
 
@@ -13,15 +12,15 @@ StaticAssertDecl(sizeof(Instance) <= DIRECTORY_BLOCK_SIZE &&
 				 "every record must fit in a block");
 
 HashedName
-census_name(Scope scope)
+census_name(const Partition *part, Scope scope)
 {
-	return make_name(KIND_CENSUS, scope, bytes_of("", 0));
+	return name_in_partition(make_name(KIND_CENSUS, scope, bytes_of("", 0)), part);
 }
 
 HashedName
-type_name(Scope scope, Bytes type)
+type_name(const Partition *part, Scope scope, Bytes type)
 {
-	return make_name(KIND_TYPE, scope, type);
+	return name_in_partition(make_name(KIND_TYPE, scope, type), part);
 }
 
 static void
@@ -34,7 +33,7 @@ free_census_if_empty(Partition *part, Census *census)
 static TypeGroup *
 create_group(Partition *part, const HashedName *name)
 {
-	HashedName database = census_name(name->space);
+	HashedName database = census_name(part, name->space);
 	Census *census = entry_find(part, &database);
 	TypeGroup *group;
 
@@ -69,7 +68,7 @@ instance_alloc(Partition *part, const HashedName *name, int64 id)
 	if (instance == NULL)
 		return NULL;
 	split_pair(name->bytes, &type, &key);
-	group_name = type_name(name->space, type);
+	group_name = type_name(part, name->space, type);
 	group = entry_find(part, &group_name);
 	if (group == NULL)
 		group = create_group(part, &group_name);
@@ -82,7 +81,7 @@ instance_alloc(Partition *part, const HashedName *name, int64 id)
 	instance->group = group;
 	group->ninstances++;
 	group->census->ninstances++;
-	dlist_init(&instance->holders.tickets);
+	dlist_init(&instance->tickets.list);
 	handle_add(part, &instance->handle, HANDLE_RECORD, id);
 	if (key.len > 0)
 	{
@@ -100,9 +99,9 @@ instance_free(Partition *part, Instance *instance)
 	TypeGroup *group = instance->group;
 	Census *census = group->census;
 
-	wake_waiters(part, channel_of(&instance->holders));
+	instance_wake_first(part, instance, AT_ONCE);
 	if (instance->filing == FILING_FILED)
-		dlist_delete(&instance->filed_link);
+		walked_list_delete(part, &instance->filed_link);
 	handle_remove(part, &instance->handle);
 	blob_free(part->arena, &instance->state);
 	blob_free(part->arena, &instance->owner);
@@ -118,6 +117,7 @@ static void
 give_up_key(Partition *part, Instance *instance)
 {
 	instance->filing = FILING_UNFILED;
+	instance_wake_first(part, instance, AT_ONCE);
 	entry_hide(part, &instance->entry, KIND_KEYLESS, instance_id(instance));
 }
 
@@ -127,19 +127,23 @@ instance_unfile(Partition *part, Instance *instance)
 {
 	if (instance->filing != FILING_FILED)
 		return;
-	dlist_delete(&instance->filed_link);
-	if (instance->holders.guarded > 0)
+	walked_list_delete(part, &instance->filed_link);
+	if (instance->tickets.guards > 0)
+	{
+		/* The first in line may have to wait on, while those who only attach need not.
+		 */
 		instance->filing = FILING_FENCED;
+		wake_all(part, &instance->entry);
+	}
 	else
 		give_up_key(part, instance);
-	wake_waiters(part, channel_of(&instance->holders));
 }
 
 /* May this transaction file another instance under this one's key? */
 bool
 instance_yield_key(Partition *part, Instance *instance)
 {
-	if (instance->filing == FILING_FENCED && !guarded_by_others(&instance->holders))
+	if (instance->filing == FILING_FENCED && !guarded_by_others(&instance->tickets))
 		give_up_key(part, instance);
 	return instance->filing == FILING_UNFILED;
 }
@@ -149,7 +153,7 @@ instance_poison(Partition *part, Instance *instance)
 {
 	instance->hydration = HYDRATION_POISONED;
 	store_count(&directory_store, METRIC_POISONED, 1);
-	wake_waiters(part, channel_of(&instance->holders));
+	instance_wake_first(part, instance, AT_ONCE);
 }
 
 /* Returns it, of whatever database, with its partition locked; or NULL, unlocked. */

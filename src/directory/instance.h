@@ -5,6 +5,7 @@
 #ifndef MORPHREG_INSTANCE_H
 #define MORPHREG_INSTANCE_H
 
+#include "core/store/wait.h"
 #include "directory/directory.h"
 
 #define DIRECTORY_BLOCK_SIZE 128
@@ -16,8 +17,6 @@ enum
 	KIND_KEYED,	 /* an instance that occupies its (type, key) */
 	KIND_KEYLESS /* any other instance */
 };
-
-#define INSTANCE_KINDS (KIND_BIT(KIND_KEYED) | KIND_BIT(KIND_KEYLESS))
 
 enum
 {
@@ -59,7 +58,7 @@ typedef struct Instance
 {
 	Entry entry;
 	Handle handle; /* its id */
-	Holders holders;
+	TicketSet tickets;
 	TypeGroup *group;
 	dlist_node filed_link;
 	Blob state;
@@ -74,7 +73,7 @@ typedef struct Instance
 static inline Instance *
 instance_of(const Ticket *ticket)
 {
-	return record_of(Instance, holders, ticket->holders);
+	return record_of(Instance, tickets, ticket->set);
 }
 
 static inline int64
@@ -83,9 +82,17 @@ instance_id(const Instance *instance)
 	return (int64) instance->handle.id;
 }
 
+/* For whoever waits for its key. */
+static inline void
+instance_wake_first(Partition *part, const Instance *instance, TimestampTz when)
+{
+	if (instance->entry.kind == KIND_KEYED)
+		wake_first(part, &instance->entry, when);
+}
+
 /* instance.c */
-extern HashedName census_name(Scope scope);
-extern HashedName type_name(Scope scope, Bytes type);
+extern HashedName census_name(const Partition *part, Scope scope);
+extern HashedName type_name(const Partition *part, Scope scope, Bytes type);
 extern Instance *instance_alloc(Partition *part, const HashedName *name, int64 id);
 extern void instance_free(Partition *part, Instance *instance);
 extern void instance_unfile(Partition *part, Instance *instance);

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "core/admin/listing.h"
+#include "core/ticket/lifetime.h"
 #include "directory/instance.h"
 
 PG_FUNCTION_INFO_V1(morphreg_instance_acquire);
@@ -214,26 +216,28 @@ morphreg_instance_lookup(PG_FUNCTION_ARGS)
 	return return_one_row(fcinfo, instance_lookup_row);
 }
 
+static bool
+list_key(Partition *part, void *node, void *listing)
+{
+	Bytes type;
+	Bytes key;
+
+	split_pair(entry_copy_name(part, &record_of(Instance, filed_link, node)->entry),
+			   &type, &key);
+	row_add_bytes(listing_row(listing), key);
+	return true;
+}
+
 Datum
 morphreg_instance_keys(PG_FUNCTION_ARGS)
 {
 	Scope scope = store_enter(&directory_store);
 	Bytes type = arg_name(fcinfo, 0, "type");
-	Row row = {0};
+	Listing listing;
 
-	rows_begin(fcinfo);
-	for (int i = 0; i < NUM_PARTITIONS; i++)
-	{
-		List *keys = directory_keys(scope, type, i);
-		ListCell *cell;
-
-		foreach (cell, keys)
-		{
-			row_add_bytes(&row, *(Bytes *) lfirst(cell));
-			rows_add(fcinfo, &row);
-		}
-	}
-	return (Datum) 0;
+	listing_begin(&listing, fcinfo, scope);
+	directory_walk_type(scope, type, listing_walker(&listing, list_key));
+	return listing_end(&listing);
 }
 
 Datum
@@ -250,17 +254,26 @@ morphreg_instance_evict(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(directory_evict(scope, arg_int(fcinfo, 0, "id")));
 }
 
-static void
-list_instance(Partition *part, Entry *entry, List **rows)
+static bool
+list_instance(Partition *part, void *handle, void *arg)
 {
+	Instance *instance = record_of(Instance, handle, handle);
+	Listing *listing = arg;
 	InstanceInfo info;
 
-	if (instance_describe(part, (Instance *) entry, &info))
-		describe(new_row(rows), &info);
+	if (instance->entry.space == listing->scope &&
+		instance_describe(part, instance, &info))
+		describe(listing_row(listing), &info);
+	return true;
 }
 
 Datum
 morphreg_instances_rows(PG_FUNCTION_ARGS)
 {
-	return return_entries(fcinfo, &directory_store, INSTANCE_KINDS, list_instance);
+	Listing listing;
+
+	listing_begin(&listing, fcinfo, store_enter(&directory_store));
+	walk_handles(&directory_store, HANDLE_RECORD,
+				 listing_walker(&listing, list_instance));
+	return listing_end(&listing);
 }

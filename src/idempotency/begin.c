@@ -15,15 +15,39 @@
 /* Enough for a call that only has to evict a key or two. */
 #define FIRST_LOOKS 3
 
-static Outcome
-judge_repeat(const KeyRef *ref, const KeyInfo *known, Bytes fingerprint, bool retry)
+/* The digests of a request's fingerprint and old_fingerprint. */
+typedef struct Fingerprints
 {
-	if (!bytes_equal(known->labels[LABEL_FINGERPRINT], fingerprint))
+	Bytes current;
+	Bytes old;
+	uint8 buffers[2][PG_SHA256_DIGEST_LENGTH];
+} Fingerprints;
+
+static Bytes
+digest_of(Bytes fingerprint, uint8 buffer[PG_SHA256_DIGEST_LENGTH])
+{
+	if (fingerprint.data == NULL)
+		return NO_BYTES;
+	sha256_digest(bytes_to_utf8(fingerprint), buffer);
+	return bytes_of(buffer, PG_SHA256_DIGEST_LENGTH);
+}
+
+static Outcome
+judge_repeat(const KeyRef *ref, const KeyInfo *known, const Fingerprints *given,
+			 bool retry)
+{
+	Bytes stored = known->labels[LABEL_FINGERPRINT];
+	bool takes_over = retry && known->status.phase == PHASE_ABANDONED;
+
+	if (!bytes_equal(stored, given->current) &&
+		!(given->old.data != NULL && bytes_equal(stored, given->old)))
 		return OUTCOME_MISMATCH;
-	if (key_is_others(ref) || known->status.phase == PHASE_IN_FLIGHT)
+	if (known->status.phase == PHASE_IN_FLIGHT || key_answer_is_unconfirmed(ref) ||
+		(key_is_others(ref) &&
+		 (takes_over || ref->key->cached.claim.subxid != REWRITE_ONLY)))
 		return OUTCOME_BUSY;
 	if (known->status.phase == PHASE_ABANDONED)
-		return retry ? OUTCOME_NEW : OUTCOME_ABANDONED;
+		return takes_over ? OUTCOME_NEW : OUTCOME_ABANDONED;
 	return known->status.phase == PHASE_DONE ? OUTCOME_REPLAY : OUTCOME_FAILED;
 }
 
@@ -55,13 +79,24 @@ plan_attempt(const BeginRequest *request, Bytes fingerprint, const KeyInfo *prev
 	attempt->status.ttl = request->ttl ? request->ttl : setting_duration(idem_ttl);
 }
 
+/* When time alone may change a busy key.  It need not be in memory, with a timer. */
+static TimestampTz
+next_change(const KeyRef *ref)
+{
+	if (key_is_others(ref))
+		return NEVER;
+	if (ref->version.status.phase != PHASE_IN_FLIGHT)
+		return ref->base.part->now + CONFIRMATION_POLL;
+	return ref->key != NULL ? ref->key->timer.key : ref->version.status.deadline;
+}
+
 static void
 wait_for_key(KeyRef *ref, TimestampTz deadline)
 {
-	/* A key that is only in its receipt has no timer to end its lease. */
-	if (!key_is_others(ref))
-		deadline = Min(deadline, ref->version.status.deadline);
-	unlock_and_wait(ref->part, key_channel(ref->name.hash), deadline);
+	TimestampTz alarm =
+		join_line(ref->base.part, &ref->base.name) ? next_change(ref) : NEVER;
+
+	unlock_and_sleep(ref->base.part, Min(alarm, deadline));
 }
 
 /*
@@ -76,7 +111,7 @@ forget_last_look(KeyRef *ref, MemoryContext *scratch)
 										 ALLOCSET_SMALL_SIZES);
 	MemoryContextReset(*scratch);
 	MemoryContextSwitchTo(*scratch);
-	ref->probed = false;
+	ref->base.has_read = false;
 }
 
 BeginResult
@@ -84,8 +119,7 @@ idem_begin(const BeginRequest *request)
 {
 	TimestampTz deadline = wait_deadline(request->wait);
 	KeyTicket ticket = {.digest = key_digest(request->namespace, request->key)};
-	uint8 fingerprint_digest[PG_SHA256_DIGEST_LENGTH];
-	Bytes fingerprint = NO_BYTES;
+	Fingerprints given;
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext scratch = NULL;
 	Revision attempt = {0};
@@ -95,11 +129,8 @@ idem_begin(const BeginRequest *request)
 
 	if (request->durable)
 		require_writable(DURABLE_KEYS);
-	if (request->fingerprint.data != NULL)
-	{
-		sha256_digest(bytes_to_utf8(request->fingerprint), fingerprint_digest);
-		fingerprint = bytes_of(fingerprint_digest, sizeof(fingerprint_digest));
-	}
+	given.current = digest_of(request->fingerprint, given.buffers[0]);
+	given.old = digest_of(request->old_fingerprint, given.buffers[1]);
 	token_random(ticket.secret, sizeof(ticket.secret));
 	hash_ticket(&ticket, attempt.status.ticket_hash);
 	claim = prepare_claim();
@@ -114,25 +145,29 @@ idem_begin(const BeginRequest *request)
 		if (ref.version.status.phase != PHASE_UNKNOWN)
 		{
 			key_read(&ref, &result.key);
-			result.outcome =
-				judge_repeat(&ref, &result.key, fingerprint, request->retry);
+			result.outcome = judge_repeat(&ref, &result.key, &given, request->retry);
+		}
+		if (result.outcome == OUTCOME_BUSY && ref.base.part->now < deadline &&
+			!(ref.key != NULL && claimed_by_me(&ref.key->cached.claim)))
+		{
+			wait_for_key(&ref, deadline);
+			continue;
 		}
 
+		leave_line(ref.base.part);
 		if (result.outcome == OUTCOME_NEW)
 		{
-			plan_attempt(request, fingerprint, &result.key, ref.part->now, &attempt);
+			plan_attempt(request, given.current, &result.key, ref.base.part->now,
+						 &attempt);
 			if (key_revise_and_unlock(&ref, claim, &attempt, NULL))
 				break;
 		}
-		else if (result.outcome == OUTCOME_BUSY && ref.part->now < deadline &&
-				 !(ref.key != NULL && claimed_by_me(&ref.key->claim)))
-			wait_for_key(&ref, deadline);
 		else
 		{
 			/* The next repeat is served from memory, if there happens to be room. */
 			if (ref.key == NULL)
 				(void) key_install(&ref);
-			partition_unlock(ref.part);
+			partition_unlock(ref.base.part);
 			break;
 		}
 	}

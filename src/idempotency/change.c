@@ -7,16 +7,6 @@
 #include "core/ticket/token.h"
 #include "idempotency/key.h"
 
-/* Locks the key once no other transaction is changing it. */
-static void
-lock_for_change(KeyRef *ref)
-{
-	Claim awaited = NO_CLAIM;
-
-	for (key_lock(ref); key_is_others(ref); key_lock(ref))
-		unlock_and_await_claim(ref->part, ref->key->claim, &awaited);
-}
-
 static void
 set_answer(Revision *revision, Bytes answer)
 {
@@ -52,12 +42,13 @@ plan_change(const Change *change, const KeyVersion *key, bool has_line, Timestam
 			return true;
 		case CHANGE_RENEW:
 			revision->status.deadline = now + change->lease;
+			revision->renews = true;
 			return key->status.phase == PHASE_IN_FLIGHT;
 		case CHANGE_OBSERVE:
 			set_answer(revision, change->value);
-			return !key->status.held;
+			return !key->status.kept_open;
 		case CHANGE_HOLD:
-			revision->status.held = true;
+			revision->status.kept_open = true;
 			return true;
 		case CHANGE_FINISH:
 			if (change->value.data != NULL)
@@ -69,7 +60,7 @@ plan_change(const Change *change, const KeyVersion *key, bool has_line, Timestam
 				conclude(revision, PHASE_DONE, CAUSE_OBSERVED, now);
 			else
 				conclude(revision, PHASE_FAILED, CAUSE_NO_REPLY, now);
-			return !key->status.held;
+			return !key->status.kept_open;
 	}
 	pg_unreachable();
 }
@@ -101,7 +92,7 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 	{
 		const KeyStatus *status = &ref.version.status;
 
-		lock_for_change(&ref);
+		key_lock_for_change(&ref);
 		if (!is_ticket_of(&ref, hash))
 			refusal = CHANGE_LOST;
 		else if (status->phase == PHASE_DONE || status->phase == PHASE_FAILED)
@@ -109,12 +100,12 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 		else if (!plan_change(change, &ref.version,
 							  ref.key ? !blob_is_null(ref.version.answer)
 									  : ref.receipt.answer.data != NULL,
-							  ref.part->now, &revision))
+							  ref.base.part->now, &revision))
 			refusal = CHANGE_DECLINED;
 
 		if (refusal != CHANGE_MADE)
 		{
-			partition_unlock(ref.part);
+			partition_unlock(ref.base.part);
 			return refusal;
 		}
 	} while (!key_revise_and_unlock(&ref, claim, &revision, result));
@@ -150,10 +141,10 @@ idem_forget(Scope scope, Bytes namespace, Bytes key)
 	key_ref_init(&ref, scope, &digest);
 	do
 	{
-		lock_for_change(&ref);
+		key_lock_for_change(&ref);
 		if (ref.version.status.phase == PHASE_UNKNOWN)
 		{
-			partition_unlock(ref.part);
+			partition_unlock(ref.base.part);
 			return false;
 		}
 		revision.status = ref.version.status;

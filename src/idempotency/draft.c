@@ -2,10 +2,16 @@
  * draft.c
  *	  Changes to a key that wait for their commit.
  *
- * The first change claims the key.  Each subtransaction then has one draft of it, on
- * a stack above the public version.  A draft's blobs are in shared memory already, so
- * publishing cannot fail.  The top draft goes to the receipt just before the commit,
- * and to shared memory just after it.
+ * A transaction's first change claims the key.  Changes go into a draft, which only
+ *that transaction sees.  There is a stack of them above the public version, one for
+ *each savepoint, so that a rollback to one pops its draft.
+ *
+ * A draft's values are in shared memory already, so publishing it cannot fail.  A value
+ * that a draft does not change is shared with the version below.  The top draft goes to
+ * the receipt just before the commit, and becomes the public version just after it.
+ *
+ * Beginning an attempt is the exception: others must see the reservation at once.  So
+ *if that is the transaction's first change, the public version gets it too.
  */
 #include "postgres.h"
 
@@ -26,8 +32,9 @@ typedef struct Draft
 	struct Draft *below;
 	KeyVersion version;
 	Duration period; /* see Revision */
-	bool began;		 /* its first change began an attempt */
-	bool announced;	 /* which was made public at once */
+	bool renewed;	 /* in this draft or one below */
+	bool began;		 /* the draft began as a new attempt */
+	bool announced;	 /* and that attempt was made public at once */
 } Draft;
 
 typedef struct ClaimedKey
@@ -36,7 +43,8 @@ typedef struct ClaimedKey
 	Partition *part;
 	Key *key; /* the claim keeps it in memory */
 	Draft *top;
-	bool was_durable; /* in any version: its receipt must follow */
+	bool was_durable;		/* in any version: its receipt must follow */
+	TimestampTz written_at; /* 0 until the commit has begun */
 } ClaimedKey;
 
 static NameMap *claimed_keys = NULL;
@@ -60,7 +68,7 @@ free_blob_unless_shared(Arena *arena, Blob blob, Blob one, Blob other)
 		blob_free(arena, &blob);
 }
 
-/* Frees a version's blobs, but for those that its neighbours share. */
+/* Frees a version's values, except those that it shares with the other two. */
 static void
 free_version(Arena *arena, const KeyVersion *version, const KeyVersion *one,
 			 const KeyVersion *other)
@@ -77,8 +85,8 @@ forget_claimed_key(ClaimedKey *claimed)
 }
 
 /*
- * A lease does not run out under a claim, so neither does the time start to run for
- * which the key is then remembered.  True if it had to be extended.
+ * A lease cannot run out while the key is claimed.  If its time has passed, it ends now
+ * instead, so that the abandoned key gets its whole ttl.  True if that was needed.
  */
 static bool
 keep_lease_until(KeyStatus *status, TimestampTz now)
@@ -90,19 +98,30 @@ keep_lease_until(KeyStatus *status, TimestampTz now)
 	return overdue;
 }
 
+/* "same_attempt" says that waiters have nothing new to learn from a key in flight. */
 static void
-unclaim(ClaimedKey *claimed)
+unclaim(ClaimedKey *claimed, bool same_attempt)
 {
+	Partition *part = claimed->part;
 	Key *key = claimed->key;
+	Phase phase = key->public.status.phase;
 
-	key->claim = NO_CLAIM;
-	if (key->public.status.phase == PHASE_UNKNOWN ||
-		scope_was_dropped(key->entry.space))
-		key_destroy(claimed->part, key);
+	/* A removal may pass the count limit, and then be rolled back. */
+	bool surplus = store_population(&idem_store) > idem_max_keys &&
+				   key_has(key, KEY_ROW_IS_CURRENT) && !key_has(key, KEY_DELAYED);
+
+	cache_unclaim(part, &key->cached);
+	if (phase == PHASE_UNKNOWN || surplus || scope_was_dropped(key->cached.entry.space))
+		key_destroy(part, key);
 	else
 	{
-		key_schedule(claimed->part, key);
-		wake_waiters(claimed->part, key_channel(key->entry.hash));
+		key_schedule(part, key);
+		if (phase == PHASE_DONE || phase == PHASE_FAILED)
+			wake_all(part, &key->cached.entry);
+		else
+			wake_first(part, &key->cached.entry,
+					   phase == PHASE_IN_FLIGHT && same_attempt ? key->timer.key
+																: AT_ONCE);
 	}
 	forget_claimed_key(claimed);
 }
@@ -126,10 +145,11 @@ write_receipt(TxnAction *action)
 		return;
 
 	/* A long transaction must not use up the time that others are promised. */
+	claimed->written_at = GetCurrentTimestamp();
 	if (draft->period != 0)
-		draft->version.status.deadline = GetCurrentTimestamp() + draft->period;
+		draft->version.status.deadline = claimed->written_at + draft->period;
 	else
-		keep_lease_until(&draft->version.status, GetCurrentTimestamp());
+		keep_lease_until(&draft->version.status, claimed->written_at);
 	if (!claimed->was_durable)
 		return;
 
@@ -139,12 +159,12 @@ write_receipt(TxnAction *action)
 	key_copy(claimed->part->arena, &draft->version, &info);
 	receipt_write(claimed->name.space, (const KeyDigest *) claimed->name.bytes.data,
 				  needs_receipt(&info.status) ? &info : NULL,
-				  claimed->key->may_have_row);
+				  key_has(claimed->key, KEY_MAY_HAVE_ROW));
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(scratch);
 }
 
-/* Drafts commit from the bottom up: the top one speaks for them all. */
+/* Every draft gets this call.  The top one is last, and does the work for all. */
 static void
 publish(TxnAction *action)
 {
@@ -153,22 +173,29 @@ publish(TxnAction *action)
 	const KeyVersion *above = &top->version;
 	Partition *part;
 	Key *key;
+	bool same_attempt;
 
 	if (top != claimed->top)
 		return;
 	part = partition_lock(claimed->part);
 	key = claimed->key;
+	same_attempt = key->public.labels.first == top->version.labels.first;
 	for (Draft *draft = top; draft != NULL; draft = draft->below)
 	{
 		free_version(part->arena, version_below(draft), above, above);
 		above = version_below(draft);
 	}
 	key->public = top->version;
-	key->receipt_is_current = needs_receipt(&key->public.status);
-	key->may_have_row |= key->receipt_is_current;
-	if (key->receipt_is_current)
-		sweeper_expect(receipt_expiry(&key->public.status));
-	unclaim(claimed);
+	key_change_flags(key, KEY_ROW_IS_CURRENT | KEY_DELAYED, 0);
+	if (needs_receipt(&key->public.status))
+	{
+		key_change_flags(key, 0, KEY_MAY_HAVE_ROW | KEY_ROW_IS_CURRENT);
+		launcher_expect(MyDatabaseId, receipt_expiry(&key->public.status));
+	}
+	if (key->public.status.phase != PHASE_UNKNOWN)
+		key_note_commit(key, claimed->written_at, part->now,
+						top->period != 0 || top->renewed);
+	unclaim(claimed, same_attempt);
 	partition_unlock(part);
 }
 
@@ -182,11 +209,14 @@ discard(TxnAction *action, SubTransactionId aborted)
 
 	if (draft->began && draft->below != NULL && draft->below->action.subxid < aborted)
 	{
-		/* An attempt that only this transaction knew of is abandoned all the same. */
+		/*
+		 * The attempt was never public, but its work may have begun.  So the draft
+		 * stays, and says that the attempt was abandoned.
+		 */
 		free_blob_unless_shared(part->arena, draft->version.answer, below->answer,
 								below->answer);
 		draft->version.answer = NO_BLOB;
-		draft->version.status.held = false;
+		draft->version.status.kept_open = false;
 		abandon(&draft->version.status, CAUSE_ROLLBACK, part->now);
 		draft->period = draft->version.status.ttl;
 		txn_pass_to_parent(action);
@@ -200,8 +230,8 @@ discard(TxnAction *action, SubTransactionId aborted)
 		if (claimed->top == NULL)
 		{
 			if (keep_lease_until(&below->status, part->now))
-				claimed->key->receipt_is_current = false;
-			unclaim(claimed);
+				key_change_flags(claimed->key, KEY_ROW_IS_CURRENT, 0);
+			unclaim(claimed, true);
 		}
 		pfree(draft);
 	}
@@ -215,7 +245,7 @@ static const TxnActionType draft_action = {
 static bool
 reserve(KeyRef *ref, const Revision *revision, KeyVersion *next)
 {
-	Arena *arena = ref->part->arena;
+	Arena *arena = ref->base.part->arena;
 	Blob labels = NO_BLOB;
 	Blob answer = NO_BLOB;
 
@@ -239,22 +269,23 @@ claim_key(KeyRef *ref, ClaimedKey *claimed, Claim claim, Draft *draft,
 {
 	Key *key = ref->key;
 
-	claimed->part = ref->part;
+	claimed->part = ref->base.part;
 	claimed->key = key;
 	claimed->was_durable = key->public.status.durable;
-	key->claim = claim;
-	key_unschedule(ref->part, key);
+	key->cached.claim = claim;
+	key_unschedule(ref->base.part, key);
 	if (draft->began)
 	{
-		free_version(ref->part->arena, &key->public, next, next);
+		free_version(ref->base.part->arena, &key->public, next, next);
 		key->public = *next;
-		key->receipt_is_current = false;
+		key_change_flags(key, KEY_ROW_IS_CURRENT | KEY_DELAYED, 0);
 		draft->announced = true;
 	}
 }
 
 /*
- * A released savepoint's draft joins its parent's, which frees the answer it replaced.
+ * Drafts of savepoints that have been released now share one fate, so only the newest
+ * counts.  Merging them frees the values that it replaced.  Returns the top draft.
  */
 static Draft *
 fold_released_drafts(ClaimedKey *claimed)
@@ -270,6 +301,7 @@ fold_released_drafts(ClaimedKey *claimed)
 					 &top->version);
 		below->version = top->version;
 		below->period = top->period;
+		below->renewed = top->renewed;
 		claimed->top = below;
 		txn_remove(&top->action);
 		pfree(top);
@@ -284,16 +316,18 @@ fold_released_drafts(ClaimedKey *claimed)
 static bool
 key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 {
-	ClaimedKey *claimed = name_map_find(claimed_keys, &ref->name);
+	ClaimedKey *claimed = name_map_find(claimed_keys, &ref->base.name);
 	Draft *top = claimed ? fold_released_drafts(claimed) : NULL;
-	bool stacks = top == NULL || txn_owner(&top->action) != claim.subxid;
+	bool stacks =
+		top == NULL || txn_owner(&top->action) != GetCurrentSubTransactionId();
 	Draft *draft =
 		stacks ? MemoryContextAllocZero(TopTransactionContext, sizeof(Draft)) : top;
 	KeyVersion next;
 
 	if (claimed == NULL)
 	{
-		claimed = named_alloc(TopTransactionContext, sizeof(ClaimedKey), &ref->name);
+		claimed =
+			named_alloc(TopTransactionContext, sizeof(ClaimedKey), &ref->base.name);
 		name_map_add(&claimed_keys, TopMemoryContext, &claimed->name);
 	}
 	if (!reserve(ref, revision, &next))
@@ -310,21 +344,33 @@ key_revise(KeyRef *ref, Claim claim, const Revision *revision)
 	if (top == NULL)
 		claim_key(ref, claimed, claim, draft, &next);
 	if (!stacks)
-		free_version(ref->part->arena, &draft->version, version_below(draft), &next);
+		free_version(ref->base.part->arena, &draft->version, version_below(draft),
+					 &next);
 	else
 	{
 		draft->owner = claimed;
 		draft->below = top;
 		draft->period = top ? top->period : 0;
+		draft->renewed = top && top->renewed;
 		claimed->top = draft;
 		txn_add(&draft->action, &draft_action);
 	}
 
 	if (revision->period != 0 || next.status.deadline != ref->version.status.deadline)
 		draft->period = revision->period;
+	draft->renewed |= revision->renews;
 	draft->version = ref->version = next;
 	claimed->was_durable |= next.status.durable;
 	return true;
+}
+
+/* Only a trigger on the receipts can come back to a key after its row is written. */
+static bool
+is_written(const KeyRef *ref)
+{
+	return ref->key != NULL && claimed_by_me(&ref->key->cached.claim) &&
+		   ((ClaimedKey *) name_map_find(claimed_keys, &ref->base.name))->written_at !=
+			   0;
 }
 
 /* Unlocks the key.  False means: room has been made, so lock it and decide again. */
@@ -332,18 +378,32 @@ bool
 key_revise_and_unlock(KeyRef *ref, Claim claim, const Revision *revision,
 					  KeyInfo *result)
 {
+	bool removes = revision->status.phase == PHASE_UNKNOWN;
+
 	if (revision->status.durable && XactReadOnly)
 	{
-		partition_unlock(ref->part);
+		partition_unlock(ref->base.part);
 		require_writable(DURABLE_KEYS);
 	}
+	if (txn_is_committing() && is_written(ref))
+	{
+		partition_unlock(ref->base.part);
+		ereport(ERROR,
+				(errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+				 errmsg("cannot change a key whose receipt is being written"),
+				 errhint("Remove the call from the trigger on morphreg's table.")));
+	}
+	if (removes)
+		ref->limit = PG_INT32_MAX;
 	if (!key_revise(ref, claim, revision))
 	{
+		if (removes)
+			return unlock_and_remove_anyway(ref);
 		unlock_and_make_room(ref, revision->labels.len + revision->answer.len);
 		return false;
 	}
 	if (result != NULL)
 		key_read(ref, result);
-	partition_unlock(ref->part);
+	partition_unlock(ref->base.part);
 	return true;
 }

@@ -9,6 +9,7 @@
 #include "mb/pg_wchar.h"
 #include "parser/parse_func.h"
 #include "pgstat.h"
+#include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
@@ -61,18 +62,56 @@ handler_resolve(Bytes name)
 	return handler;
 }
 
-/* Receipts keep a hash of this: it must depend on no OID and no setting. */
-Bytes
-handler_fingerprint(Oid handler, Jsonb *args)
+/* jsonb calls 10.0 and 10 equal, but prints each as it was written. */
+static Jsonb *
+trim_numbers(Jsonb *json)
+{
+	JsonbIterator *iterator = JsonbIteratorInit(&json->root);
+	JsonbParseState *state = NULL;
+	JsonbValue *result = NULL;
+	JsonbIteratorToken token;
+	JsonbValue value;
+
+	while ((token = JsonbIteratorNext(&iterator, &value, false)) != WJB_DONE)
+	{
+		bool has_value = token < WJB_BEGIN_ARRAY ||
+						 (token == WJB_BEGIN_ARRAY && value.val.array.rawScalar);
+
+		if (has_value && value.type == jbvNumeric)
+			value.val.numeric = DatumGetNumeric(DirectFunctionCall1(
+				numeric_trim_scale, NumericGetDatum(value.val.numeric)));
+		result = pushJsonbValue(&state, token, has_value ? &value : NULL);
+	}
+	return JsonbValueToJsonb(result);
+}
+
+static char *
+json_text(Jsonb *json)
+{
+	return JsonbToCString(NULL, &json->root, (int) VARSIZE(json));
+}
+
+/*
+ * Receipts keep a hash of this: it must depend on no OID and no setting.  Those of
+ * version 0.1.0 have the numbers as they were written.
+ */
+void
+handler_fingerprint(Oid handler, Jsonb *args, BeginRequest *request)
 {
 	char *schema = get_namespace_name_or_temp(get_func_namespace(handler));
 	char *name = get_func_name(handler);
+	char *text = json_text(args);
+	char *prefix;
 
 	if (schema == NULL || name == NULL)
 		elog(ERROR, "cache lookup failed for function %u", handler);
-	return bytes_of_cstring(
-		psprintf("%d:%s.%s(%s)", pg_mbstrlen(schema), schema, name,
-				 JsonbToCString(NULL, &args->root, (int) VARSIZE(args))));
+	prefix = psprintf("%d:%s.%s", pg_mbstrlen(schema), schema, name);
+	if (strchr(text, '.') != NULL)
+	{
+		request->old_fingerprint = bytes_of_cstring(psprintf("%s(%s)", prefix, text));
+		text = json_text(trim_numbers(args));
+	}
+	request->fingerprint = bytes_of_cstring(psprintf("%s(%s)", prefix, text));
 }
 
 Bytes

@@ -46,7 +46,12 @@ read_key(Scope scope, const KeyDigest *digest, KeyInfo *info)
 	known = ref.version.status.phase != PHASE_UNKNOWN;
 	if (known)
 		key_read(&ref, info);
-	partition_unlock(ref.part);
+	if (known && key_answer_is_unconfirmed(&ref))
+	{
+		info->status.phase = PHASE_IN_FLIGHT;
+		info->status.cause = CAUSE_NONE;
+	}
+	partition_unlock(ref.base.part);
 	return known;
 }
 
@@ -96,20 +101,34 @@ key_error(const KeyInfo *info)
 	}
 }
 
-static void
-init_shared(void *extra)
+typedef struct Purge
 {
-	IdemShared *shared = extra;
+	bool dropped;
+	int64 removed;
+} Purge;
 
-	pg_atomic_init_u64(&shared->last_warning_at, 0);
-	for (int i = 0; i < NUM_EXPIRY_SLOTS; i++)
-		pg_atomic_init_u64(&shared->next_expiry[i], NEVER);
+static bool
+purge_key(Partition *part, void *entry, void *arg)
+{
+	Purge *progress = arg;
+	Key *key = entry;
+
+	if (!is_claimed(&key->cached.claim) &&
+		(progress->dropped || !key_has(key, KEY_DELAYED)))
+	{
+		key_destroy(part, key);
+		progress->removed++;
+	}
+	return true;
 }
 
 static int64
-evictable_bytes(void)
+purge(Scope pattern, bool dropped)
 {
-	return store_metric(&idem_store, METRIC_EVICTABLE_BLOCKS) * KEY_BLOCK_SIZE;
+	Purge progress = {dropped, 0};
+
+	walk_entries(&idem_store, KIND_KEY, pattern, (Walker){purge_key, &progress});
+	return progress.removed;
 }
 
 Store idem_store = {
@@ -127,12 +146,9 @@ Store idem_store = {
 					 [METRIC_UNCORRELATED] = "uncorrelated"},
 	.ticket_tag = 'i',
 	.ticket_bytes = sizeof(KeyTicket),
-	.extra_size = sizeof(IdemShared),
-	.init_extra = init_shared,
-	.evictable_bytes = evictable_bytes,
-	.purge_kinds = KIND_BIT(KIND_KEY),
-	.purge = key_purge,
-	.timer_fired = key_timer_fired,
+	.reserved_part = 1.0 / 128,
+	.purge = purge,
+	.timer_fired = {[TIMER_DEADLINE] = key_timer_fired},
 	.renew = renew,
 };
 
@@ -150,5 +166,7 @@ idempotency_init(void)
 	define_time_setting("morphreg.idem_lease",
 						"How long a committed reservation may stay in flight.",
 						&idem_lease, 15 * MS_PER_MINUTE);
-	sweeper_init();
+	room_init();
+	launcher_add_job(keys_rewrite_early);
+	launcher_add_job(receipts_remove_expired);
 }

@@ -17,7 +17,7 @@ enum
 
 	/* Not shown in stats. */
 	METRIC_EVICTABLE_KEYS,
-	METRIC_EVICTABLE_BLOCKS
+	METRIC_DELAYED_KEYS
 };
 
 typedef enum Phase
@@ -74,7 +74,7 @@ typedef struct KeyStatus
 	uint8 phase;
 	uint8 cause;
 	bool durable;
-	bool held; /* by idem_hold */
+	bool kept_open; /* by idem_hold */
 } KeyStatus;
 
 /* A private copy of a key. */
@@ -91,6 +91,7 @@ typedef struct BeginRequest
 	Bytes namespace;
 	Bytes key;
 	Bytes fingerprint;
+	Bytes old_fingerprint; /* another that a repeat may match, or NULL */
 	Bytes kind;
 	Bytes correlation;
 	Duration lease; /* 0 for the setting's */
@@ -167,7 +168,7 @@ extern Bytes envelope_finish(Scope scope, Bytes ticket, Bytes error);
 
 /* handler.c */
 extern Oid handler_resolve(Bytes name);
-extern Bytes handler_fingerprint(Oid handler, Jsonb *args);
+extern void handler_fingerprint(Oid handler, Jsonb *args, BeginRequest *request);
 extern Bytes handler_call(Oid handler, Jsonb *args);
 
 #endif

@@ -1,31 +1,15 @@
 /*
  * key.c
- *	  Idempotency keys in shared memory: finding, expiring and evicting them.
- *
- * A key in memory is the truth, and its receipt is not read.  A key that is not in
- * memory is whatever its receipt says, and comes back into memory to be changed.
+ *	  Idempotency keys in shared memory: finding, loading and expiring them.
  */
 #include "postgres.h"
 
-#include "utils/timestamp.h"
-
-#include "core/store/timer.h"
 #include "core/store/wait.h"
 #include "idempotency/key.h"
 #include "idempotency/receipt.h"
 
 StaticAssertDecl(sizeof(Key) + sizeof(KeyDigest) <= KEY_BLOCK_SIZE,
 				 "a key and its name must fit in a block");
-
-/* For the record itself, and the unused ends of blocks. */
-#define SLACK_BYTES (3 * KEY_BLOCK_SIZE)
-
-/* Eviction queues, in the order in which they are emptied. */
-enum
-{
-	QUEUE_RECEIPTED,
-	QUEUE_MEMORY_ONLY
-};
 
 void
 abandon(KeyStatus *status, Cause cause, TimestampTz when)
@@ -45,49 +29,95 @@ age(KeyStatus *status, TimestampTz now)
 		status->phase = PHASE_UNKNOWN;
 }
 
+static void
+read_key_row(CacheRef *base, Table *table)
+{
+	KeyRef *ref = (KeyRef *) base;
+
+	ref->has_row =
+		receipt_read(table, (const KeyDigest *) base->name.bytes.data, &ref->receipt);
+	if (ref->has_row)
+		ref->receipt_labels = bytes_pack(ref->receipt.labels, NUM_LABELS);
+}
+
+static KeyStatus
+status_in_table(const KeyRef *ref)
+{
+	KeyStatus status = {0};
+
+	if (ref->has_row)
+	{
+		status = ref->receipt.status;
+		age(&status, ref->base.part->now);
+	}
+	return status;
+}
+
+/* The table wins, except over what it was never meant to have, or has yet to get. */
+static void
+refresh_key(CacheRef *base)
+{
+	KeyRef *ref = (KeyRef *) base;
+	Key *key = (Key *) base->record;
+	const KeyStatus *status = &key->public.status;
+	bool stays;
+
+	if (!status->durable || !key_has(key, KEY_MAY_HAVE_ROW))
+		stays = status_in_table(ref).phase == PHASE_UNKNOWN;
+	else
+		stays = key_has(key, KEY_DELAYED) && ref->has_row &&
+				ref->receipt.status.phase == status->phase &&
+				ref->receipt.status.reserved_at == status->reserved_at;
+
+	if (!stays)
+	{
+		key_destroy(base->part, key);
+		base->record = NULL;
+	}
+	else if (ref->has_row)
+		key_change_flags(key, 0, KEY_MAY_HAVE_ROW);
+}
+
+const Cache key_cache = {&idem_store, &receipts, read_key_row, refresh_key};
+
 /* The digest must outlive the reference. */
 void
 key_ref_init(KeyRef *ref, Scope scope, const KeyDigest *digest)
 {
-	ref->name = make_name(KIND_KEY, scope, bytes_of(digest, sizeof(KeyDigest)));
-	ref->part = partition_for(&idem_store, &ref->name);
-	ref->probed = false;
+	cache_ref_init(&ref->base, &key_cache,
+				   make_name(KIND_KEY, scope, bytes_of(digest, sizeof(KeyDigest))));
+	ref->limit = idem_max_keys;
+}
+
+static void
+look_at(KeyRef *ref, Key *key)
+{
+	ref->key = key;
+	if (key == NULL)
+		ref->version = (KeyVersion){.status = status_in_table(ref)};
+	else if (claimed_by_me(&key->cached.claim))
+		ref->version = *own_version(&ref->base.name);
+	else
+	{
+		if (unlikely(key_has(key, KEY_UNCONFIRMED)) &&
+			!is_claimed(&key->cached.claim) && key_confirm(ref->base.part, key))
+			key_schedule(ref->base.part, key);
+		ref->version = key->public;
+	}
 }
 
 /* Locks the key's partition, and finds out what this transaction sees of it. */
 void
 key_lock(KeyRef *ref)
 {
-	for (;;)
-	{
-		uint32 removals = entry_removals(partition_lock(ref->part), &ref->name);
+	look_at(ref, cache_lock(&ref->base));
+}
 
-		ref->key = entry_find(ref->part, &ref->name);
-		if (ref->key != NULL)
-		{
-			ref->version = claimed_by_me(&ref->key->claim) ? *own_version(&ref->name)
-														   : ref->key->public;
-			return;
-		}
-		if (ref->probed && ref->removals == removals)
-			break;
-		partition_unlock(ref->part);
-
-		CHECK_FOR_INTERRUPTS();
-		ref->has_row =
-			receipt_read((const KeyDigest *) ref->name.bytes.data, &ref->receipt);
-		if (ref->has_row)
-			ref->receipt_labels = bytes_pack(ref->receipt.labels, NUM_LABELS);
-		ref->removals = removals;
-		ref->probed = true;
-	}
-
-	ref->version = (KeyVersion){0};
-	if (ref->has_row)
-	{
-		ref->version.status = ref->receipt.status;
-		age(&ref->version.status, ref->part->now);
-	}
+/* The same, once no other transaction is changing it. */
+void
+key_lock_for_change(KeyRef *ref)
+{
+	look_at(ref, cache_lock_for_change(&ref->base));
 }
 
 void
@@ -103,7 +133,7 @@ void
 key_read(KeyRef *ref, KeyInfo *info)
 {
 	if (ref->key != NULL)
-		key_copy(ref->part->arena, &ref->version, info);
+		key_copy(ref->base.part->arena, &ref->version, info);
 	else
 	{
 		*info = ref->receipt;
@@ -112,15 +142,15 @@ key_read(KeyRef *ref, KeyInfo *info)
 }
 
 static Key *
-create_record(const KeyRef *ref)
+create_record(KeyRef *ref)
 {
 	Key *key;
 
-	if (!store_grow(&idem_store, idem_max_keys))
+	if (!store_grow(&idem_store, ref->limit))
 		return NULL;
-	key = entry_create(ref->part, &ref->name, sizeof(Key));
+	key = cache_create(&ref->base, sizeof(Key));
 	if (key == NULL)
-		store_shrink(&idem_store);
+		store_shrink(&idem_store, my_account);
 	else
 		store_count(&idem_store, METRIC_ENTRIES, 1);
 	return key;
@@ -135,7 +165,7 @@ bool
 key_install(KeyRef *ref)
 {
 	bool known = ref->version.status.phase != PHASE_UNKNOWN;
-	Arena *arena = ref->part->arena;
+	Arena *arena = ref->base.part->arena;
 	KeyVersion version = {0};
 
 	if (key_is_over_limit(ref))
@@ -150,19 +180,32 @@ key_install(KeyRef *ref)
 		return false;
 	}
 
-	ref->key->may_have_row = ref->has_row;
+	key_change_flags(ref->key, 0, ref->has_row ? KEY_MAY_HAVE_ROW : 0);
 	if (known)
 	{
 		version.status = ref->version.status;
 		ref->key->public = version;
-		ref->key->receipt_is_current = true;
-		key_schedule(ref->part, ref->key);
+		key_change_flags(ref->key, 0, KEY_ROW_IS_CURRENT);
+		key_schedule(ref->base.part, ref->key);
 	}
 	ref->version = version;
 	return true;
 }
 
-static int64
+/* For a key that is not evictable, if KEY_UNCONFIRMED is among the flags. */
+void
+key_change_flags(Key *key, uint32 cleared, uint32 set)
+{
+	bool was_delayed = key_has(key, KEY_DELAYED);
+
+	if (key_has(key, cleared & KEY_UNCONFIRMED))
+		key->eviction = (EvictionNode){0};
+	key->cached.entry.flags = (key->cached.entry.flags & ~cleared) | set;
+	if (unlikely(was_delayed != key_has(key, KEY_DELAYED)))
+		store_count(&idem_store, METRIC_DELAYED_KEYS, was_delayed ? -1 : 1);
+}
+
+int64
 key_blocks(const Partition *part, const Key *key)
 {
 	return 1 + blob_blocks(part->arena, key->public.labels) +
@@ -170,21 +213,26 @@ key_blocks(const Partition *part, const Key *key)
 }
 
 static void
-count_evictable(const Partition *part, const Key *key, int64 change)
+count_evictable(Partition *part, const Key *key, int64 change)
 {
 	store_count(&idem_store, METRIC_EVICTABLE_KEYS, change);
-	store_count(&idem_store, METRIC_EVICTABLE_BLOCKS, change * key_blocks(part, key));
+	part->evictable_blocks += change * key_blocks(part, key);
 }
 
 static void
 schedule_as_of(Partition *part, Key *key, TimestampTz when)
 {
+	bool receipted = key_has(key, KEY_ROW_IS_CURRENT);
+
 	key_unschedule(part, key);
-	timer_arm(part, TIMER_DEADLINE, &key->timer, key->public.status.deadline);
-	if (!key->receipt_is_current && key->public.status.phase == PHASE_IN_FLIGHT)
+	timer_arm(part, TIMER_DEADLINE, &key->timer,
+			  key_has(key, KEY_UNCONFIRMED) ? part->now + CONFIRMATION_POLL
+											: key->public.status.deadline);
+	if (key_has(key, KEY_DELAYED) ||
+		(!receipted && key->public.status.phase == PHASE_IN_FLIGHT))
 		return;
-	queue_push(part, key->receipt_is_current ? QUEUE_RECEIPTED : QUEUE_MEMORY_ONLY,
-			   &key->eviction, when);
+	eviction_add(part, receipted ? QUEUE_RECEIPTED : QUEUE_MEMORY_ONLY,
+				 &key->cached.entry, &key->eviction, when);
 	count_evictable(part, key, 1);
 }
 
@@ -199,140 +247,40 @@ void
 key_unschedule(Partition *part, Key *key)
 {
 	timer_disarm(part, TIMER_DEADLINE, &key->timer);
-	if (is_queued(&key->eviction))
-		count_evictable(part, key, -1);
-	queue_remove(&key->eviction);
+	if (key_has(key, KEY_DELAYED) || !is_evictable(&key->eviction))
+		return;
+	count_evictable(part, key, -1);
+	eviction_remove(part, &key->eviction);
 }
 
 void
 key_destroy(Partition *part, Key *key)
 {
-	wake_waiters(part, key_channel(key->entry.hash));
+	wake_first(part, &key->cached.entry, AT_ONCE);
 	key_unschedule(part, key);
+	key_change_flags(key, KEY_DELAYED, 0);
 	blob_free(part->arena, &key->public.labels);
 	blob_free(part->arena, &key->public.answer);
-	entry_destroy(part, &key->entry);
-	store_shrink(&idem_store);
+	store_shrink(&idem_store, key->cached.entry.account);
+	entry_destroy(part, &key->cached.entry);
 	store_count(&idem_store, METRIC_ENTRIES, -1);
 }
 
 void
-key_timer_fired(Partition *part, TimerKind kind, Timer *timer)
+key_timer_fired(Partition *part, Timer *timer)
 {
 	Key *key = record_of(Key, timer, timer);
 	TimestampTz due = key->public.status.deadline;
 
+	if (key_has(key, KEY_UNCONFIRMED))
+	{
+		(void) key_confirm(part, key);
+		key_schedule(part, key);
+		return;
+	}
 	age(&key->public.status, part->now);
 	if (key->public.status.phase == PHASE_UNKNOWN)
 		key_destroy(part, key);
 	else
 		schedule_as_of(part, key, due);
-}
-
-/* At once, then at most once a second in the whole cluster. */
-static void
-warn_of_eviction(Scope scope, Bytes packed_labels)
-{
-	IdemShared *shared = idem_store.shared->extra;
-	uint64 last = pg_atomic_read_u64(&shared->last_warning_at);
-	TimestampTz now = GetCurrentTimestamp();
-	Bytes labels[NUM_LABELS];
-	int64 total;
-
-	if ((uint64) now - last < USECS_PER_SEC ||
-		!pg_atomic_compare_exchange_u64(&shared->last_warning_at, &last, now))
-		return;
-
-	total = store_metric(&idem_store, METRIC_EVICTED);
-	bytes_unpack(packed_labels, labels, NUM_LABELS);
-	ereport(
-		WARNING,
-		(errcode(ERRCODE_WARNING),
-		 errmsg("morphreg has evicted %lld idempotency key(s) before their time",
-				(long long) total),
-		 errdetail("A repeat of such a key runs its work again."),
-		 errdetail_log("The latest is key \"%s\" in namespace \"%s\" of database %u.",
-					   bytes_to_cstring(labels[LABEL_KEY]),
-					   bytes_to_cstring(labels[LABEL_NAMESPACE]), (Oid) (scope >> 32)),
-		 errhint("Raise \"morphreg.idem_max_keys\" or \"morphreg.idem_memory\", or use "
-				 "durable keys.")));
-}
-
-static bool
-evict_from(int queue, const KeyRef *ref)
-{
-	Partition *part;
-	Key *key = queue_lock_victim(&idem_store, queue, offsetof(Key, eviction),
-								 &ref->name, &part);
-	Bytes labels = NO_BYTES;
-	Scope scope;
-
-	if (key == NULL)
-		return false;
-	scope = key->entry.space;
-	if (queue == QUEUE_MEMORY_ONLY)
-		labels = blob_copy(part->arena, key->public.labels);
-	key_destroy(part, key);
-	partition_unlock(part);
-
-	if (queue == QUEUE_MEMORY_ONLY)
-	{
-		store_count(&idem_store, METRIC_EVICTED, 1);
-		warn_of_eviction(scope, labels);
-	}
-	return true;
-}
-
-/* A call that must fail anyway is not worth anyone's key. */
-static void
-check_eviction_can_help(const KeyRef *ref, size_t needed, int64 own_blocks)
-{
-	int64 population = store_population(&idem_store);
-
-	if (ref->key == NULL && population > idem_max_keys &&
-		population - store_metric(&idem_store, METRIC_EVICTABLE_KEYS) >= idem_max_keys)
-		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
-
-	if (needed > KEY_BLOCK_SIZE &&
-		!arena_could_hold(idem_store.shared->arena, needed + SLACK_BYTES,
-						  store_metric(&idem_store, METRIC_EVICTABLE_BLOCKS) -
-							  own_blocks))
-		report_memory_full(&idem_store);
-}
-
-/* Returns, unlocked, if it is worth trying again to store so many bytes. */
-void
-unlock_and_make_room(const KeyRef *ref, size_t needed)
-{
-	bool queued = ref->key != NULL && is_queued(&ref->key->eviction);
-	int64 own_blocks = queued ? key_blocks(ref->part, ref->key) : 0;
-
-	partition_unlock(ref->part);
-	CHECK_FOR_INTERRUPTS();
-	if (store_sweep(&idem_store))
-		return;
-	if (ref->key == NULL && ref->version.status.phase != PHASE_UNKNOWN)
-		needed += ref->receipt_labels.len + ref->receipt.answer.len;
-	check_eviction_can_help(ref, needed, own_blocks);
-
-	/* Each try copies the value, so a large one gets its room before the next. */
-	while (evict_from(QUEUE_RECEIPTED, ref) || evict_from(QUEUE_MEMORY_ONLY, ref))
-	{
-		if (needed <= SLACK_BYTES ||
-			arena_could_hold(ref->part->arena, needed - SLACK_BYTES, 0))
-			return;
-		CHECK_FOR_INTERRUPTS();
-	}
-	if (key_is_over_limit(ref))
-		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
-	report_memory_full(&idem_store);
-}
-
-void
-key_purge(Partition *part, Entry *entry, void *purge)
-{
-	if (is_claimed(&((Key *) entry)->claim))
-		return;
-	key_destroy(part, (Key *) entry);
-	((Purge *) purge)->removed++;
 }

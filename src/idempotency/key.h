@@ -5,9 +5,10 @@
 #ifndef MORPHREG_KEY_H
 #define MORPHREG_KEY_H
 
+#include "access/xlogdefs.h"
 #include "utils/uuid.h"
 
-#include "core/durable/claim.h"
+#include "core/durable/cache.h"
 #include "core/store/eviction.h"
 #include "idempotency/idempotency.h"
 
@@ -15,6 +16,16 @@
 #define KIND_KEY 0
 #define DURABLE_KEYS "durable idempotency keys"
 #define MAX_KEYS_SETTING "morphreg.idem_max_keys"
+
+/* Nothing tells us when the standby confirms a commit, so we look this often. */
+#define CONFIRMATION_POLL (USECS_PER_SEC / 10)
+
+/* Eviction queues, in the order in which they are emptied. */
+enum
+{
+	QUEUE_RECEIPTED,
+	QUEUE_MEMORY_ONLY
+};
 
 /*
  * A key is known by the first half of a SHA-256, which fits in its ticket.  So the
@@ -37,35 +48,45 @@ typedef struct KeyVersion
 	Blob answer;
 } KeyVersion;
 
+/* Key.cached.entry.flags */
+#define KEY_MAY_HAVE_ROW 0x01	/* even an expired one */
+#define KEY_ROW_IS_CURRENT 0x02 /* its receipt says everything that memory does */
+#define KEY_ROW_IS_EARLY 0x04	/* its receipt expires too soon; see delay.c */
+#define KEY_UNCONFIRMED 0x08 /* its last commit may not be on the standby; likewise */
+#define KEY_DELAYED (KEY_ROW_IS_EARLY | KEY_UNCONFIRMED)
+
 /*
- * Named by its digest.  While claimed it has no timer and is in no queue, and only
+ * Named by its digest.  While claimed it has no timer and is not evictable, and only
  * the claimant changes it.
  */
 typedef struct Key
 {
-	Entry entry;
+	Cached cached;
 	KeyVersion public; /* what other transactions see */
 	Timer timer;
-	QueueNode eviction;
-	Claim claim;
-	bool receipt_is_current; /* the receipt says everything that memory does */
-	bool may_have_row;		 /* even an expired one */
+	union
+	{
+		EvictionNode eviction;
+		struct
+		{
+			XLogRecPtr position;
+			TimestampTz since;
+		} unconfirmed; /* instead, with KEY_UNCONFIRMED */
+	};
 } Key;
 
-/* One call's hold on a key, which may be in memory, in a receipt, or nowhere. */
+/* One call's view of a key, which may be in memory, in a receipt, or nowhere. */
 typedef struct KeyRef
 {
-	HashedName name;
-	Partition *part;
+	CacheRef base;
+	int64 limit; /* on the number of keys in memory */
 
 	/* Valid while locked. */
 	Key *key;			/* NULL if it is not in memory */
 	KeyVersion version; /* as this transaction sees it; blobs only with key */
 
 	/* The last reading of the table. */
-	bool probed;
 	bool has_row;
-	uint32 removals;
 	KeyInfo receipt;
 	Bytes receipt_labels; /* packed ahead, so that installing need not allocate */
 } KeyRef;
@@ -75,34 +96,28 @@ typedef struct Revision
 {
 	KeyStatus status;
 	Duration period; /* if not 0, the deadline is this long after the commit */
-	Bytes labels;	 /* packed; given only by a new attempt */
+	bool renews;
+	Bytes labels; /* packed; given only by a new attempt */
 	bool sets_answer;
 	Bytes answer;
 } Revision;
 
-#define NUM_EXPIRY_SLOTS 1024
-
-typedef struct IdemShared
+static inline bool
+key_has(const Key *key, uint32 flags)
 {
-	pg_atomic_uint64 last_warning_at;
-
-	/* When a receipt next expires, by a hash of the database; see launcher.c. */
-	pg_atomic_uint64 next_expiry[NUM_EXPIRY_SLOTS];
-} IdemShared;
-
-static inline uint64
-key_channel(uint64 name_hash)
-{
-	/* As much of it as a record keeps: a key need not have one to be waited for. */
-	return (uint32) name_hash;
+	return (key->cached.entry.flags & flags) != 0;
 }
+
+/* As a claim's subxid: the key will stay as it is, so its answer may still be given. */
+#define REWRITE_ONLY InvalidSubTransactionId
 
 static inline bool
 key_is_others(const KeyRef *ref)
 {
-	return ref->key != NULL && claimed_by_other(&ref->key->claim);
+	return ref->key != NULL && claimed_by_other(&ref->key->cached.claim);
 }
 
+extern const Cache key_cache;
 extern int idem_max_keys;
 extern double idem_ttl;
 extern double idem_lease;
@@ -111,7 +126,7 @@ extern double idem_lease;
 static inline bool
 key_is_over_limit(const KeyRef *ref)
 {
-	return ref->key == NULL && store_population(&idem_store) >= idem_max_keys;
+	return ref->key == NULL && store_population(&idem_store) >= ref->limit;
 }
 
 /* digest.c */
@@ -121,16 +136,29 @@ extern void hash_ticket(const KeyTicket *ticket, uint8 hash[TICKET_HASH_BYTES]);
 /* key.c */
 extern void key_ref_init(KeyRef *ref, Scope scope, const KeyDigest *digest);
 extern void key_lock(KeyRef *ref);
+extern void key_lock_for_change(KeyRef *ref);
 extern void key_read(KeyRef *ref, KeyInfo *info);
 extern void key_copy(Arena *arena, const KeyVersion *version, KeyInfo *info);
 extern bool key_install(KeyRef *ref);
+extern void key_change_flags(Key *key, uint32 cleared, uint32 set);
+extern int64 key_blocks(const Partition *part, const Key *key);
 extern void key_schedule(Partition *part, Key *key);
 extern void key_unschedule(Partition *part, Key *key);
 extern void key_destroy(Partition *part, Key *key);
-extern void key_timer_fired(Partition *part, TimerKind kind, Timer *timer);
-extern void unlock_and_make_room(const KeyRef *ref, size_t needed);
-extern void key_purge(Partition *part, Entry *entry, void *purge);
+extern void key_timer_fired(Partition *part, Timer *timer);
 extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
+
+/* room.c */
+extern void room_init(void);
+extern void unlock_and_make_room(KeyRef *ref, size_t needed);
+extern bool unlock_and_remove_anyway(KeyRef *ref);
+
+/* delay.c */
+extern void key_note_commit(Key *key, TimestampTz written_at, TimestampTz now,
+							bool restarts);
+extern bool key_confirm(Partition *part, Key *key);
+extern bool key_answer_is_unconfirmed(const KeyRef *ref);
+extern bool keys_rewrite_early(TimestampTz *next);
 
 /* draft.c */
 extern const KeyVersion *own_version(const HashedName *name);

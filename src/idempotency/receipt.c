@@ -68,7 +68,8 @@ TableSpec receipts = {.name = "idem_receipts",
 					  .ncolumns = lengthof(columns),
 					  .indexes = indexes,
 					  .nindexes = lengthof(indexes),
-					  .writes = WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_DELETE)};
+					  .writes = WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_DELETE),
+					  .is_cached = true};
 
 static const char *const cause_names[NUM_CAUSES] = {
 	[CAUSE_OBSERVED] = "observed",
@@ -126,7 +127,7 @@ read_row(Table *table, KeyInfo *info)
 	bool no_held;
 	Datum ttl = own_table_datum(table, COLUMN_TTL, &no_ttl);
 
-	status->held = DatumGetBool(own_table_datum(table, COLUMN_HELD, &no_held));
+	status->kept_open = DatumGetBool(own_table_datum(table, COLUMN_HELD, &no_held));
 	status->phase =
 		name_position(own_table_bytes(table, COLUMN_STATE), phase_names, NUM_PHASES);
 	status->cause =
@@ -166,17 +167,12 @@ may_have_rows(Table *table)
 
 /* The newest committed row, expired or not, however old the caller's snapshot. */
 bool
-receipt_read(const KeyDigest *digest, KeyInfo *info)
+receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info)
 {
-	Table table;
-	bool found;
+	bool found = may_have_rows(table) && find_row(table, digest);
 
-	own_table_open(&table, &receipts, AccessShareLock);
-	recheck_scope();
-	found = may_have_rows(&table) && find_row(&table, digest);
 	if (found)
-		read_row(&table, info);
-	own_table_close(&table);
+		read_row(table, info);
 	return found;
 }
 
@@ -193,7 +189,7 @@ form_row(const KeyDigest *digest, const KeyInfo *info, Row *row)
 	row_add_int(row, receipt_expiry(status));
 	row_add(row, IntervalPGetDatum(ttl));
 	row_add_int(row, status->attempt);
-	row_add_bool(row, status->held);
+	row_add_bool(row, status->kept_open);
 	row_add_cstring(row, phase_names[status->phase]);
 	row_add_cstring(row, cause_names[status->cause]);
 	row_add_bytes(row, bytes_of(status->ticket_hash, TICKET_HASH_BYTES));
@@ -256,8 +252,9 @@ indexed_expiry(IndexScanDesc scan)
 }
 
 /*
- * Deletes a batch of the rows that expired at *next or later, and moves *next to the
- * first expiry that is left.  Waits for no lock: false if the table is locked.
+ * A background job.  Deletes a batch of the rows that expired at *next or later, and
+ * moves *next to the first expiry that is left.  Waits for no lock: false if the table
+ * is locked.
  *
  * Under an old snapshot, deleted rows stay in the index.  Resuming from *next, and
  * counting them towards the batch, keeps each batch short even then.

@@ -5,13 +5,12 @@
 #ifndef MORPHREG_RECEIPT_H
 #define MORPHREG_RECEIPT_H
 
-#include "core/pg/table_shape.h"
 #include "idempotency/key.h"
 
 extern TableSpec receipts;
 
 extern TimestampTz receipt_expiry(const KeyStatus *status);
-extern bool receipt_read(const KeyDigest *digest, KeyInfo *info);
+extern bool receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info);
 extern void receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info,
 						  bool may_exist);
 extern bool receipts_remove_expired(TimestampTz *next);

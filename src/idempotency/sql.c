@@ -4,8 +4,8 @@
  */
 #include "postgres.h"
 
+#include "core/admin/listing.h"
 #include "core/pg/json.h"
-#include "core/store/timer.h"
 #include "core/ticket/ticket.h"
 #include "idempotency/key.h"
 
@@ -136,7 +136,7 @@ idem_run_row(FunctionCallInfo fcinfo, Row *row)
 	request.ttl = arg_period(fcinfo, 4, "ttl", 0);
 	request.wait = arg_wait(fcinfo, 5, "wait");
 	handler = handler_resolve(name);
-	request.fingerprint = handler_fingerprint(handler, args);
+	handler_fingerprint(handler, args, &request);
 	result = idem_begin(&request);
 	count_outcome(result.outcome);
 
@@ -267,27 +267,32 @@ morphreg_idem_finish(PG_FUNCTION_ARGS)
 												arg_optional_text(fcinfo, 1, "error")));
 }
 
-static void
-list_key(Partition *part, Entry *entry, List **rows)
+static bool
+list_key(Partition *part, void *entry, void *listing)
 {
-	KeyVersion version = ((Key *) entry)->public;
+	const Key *record = entry;
+	KeyVersion version = record->public;
 	KeyInfo key;
 	Row *row;
 
-	if (claimed_by_me(&((Key *) entry)->claim))
+	if (claimed_by_me(&record->cached.claim))
 	{
-		HashedName name =
-			make_name(KIND_KEY, entry->space, entry_copy_name(part, entry));
+		NameBuffer buffer;
+		HashedName name = entry_name(part, entry, &buffer);
 
 		version = *own_version(&name);
 	}
-	if (version.status.phase == PHASE_UNKNOWN)
-		return;
+
+	/* After an edit of the table, a copy of a receipt is as good as evicted. */
+	if (version.status.phase == PHASE_UNKNOWN ||
+		(key_has(record, KEY_ROW_IS_CURRENT) &&
+		 !cache_is_current(&key_cache, &record->cached)))
+		return true;
 
 	/* The view shows no answers, so do not copy them. */
 	version.answer = NO_BLOB;
 	key_copy(part->arena, &version, &key);
-	row = new_row(rows);
+	row = listing_row(listing);
 	row_add_bytes(row, key.labels[LABEL_NAMESPACE]);
 	row_add_bytes(row, key.labels[LABEL_KEY]);
 	row_add_cstring(row, phase_names[key.status.phase]);
@@ -296,10 +301,11 @@ list_key(Partition *part, Entry *entry, List **rows)
 	row_add_bool(row, key.status.durable);
 	row_add_int(row, key.status.reserved_at);
 	row_add_int(row, key.status.deadline);
+	return true;
 }
 
 Datum
 morphreg_idem_keys_rows(PG_FUNCTION_ARGS)
 {
-	return return_entries(fcinfo, &idem_store, KIND_BIT(KIND_KEY), list_key);
+	return list_entries(fcinfo, &idem_store, KIND_KEY, list_key);
 }

@@ -9,7 +9,7 @@
 #include "postgres.h"
 
 #include "core/pg/txn.h"
-#include "core/store/wait.h"
+#include "core/store/watch.h"
 #include "core/ticket/ids.h"
 #include "pool/records.h"
 
@@ -18,80 +18,121 @@ static struct
 {
 	TxnAction action;
 	Partition *part;
-	Pool *pool; /* the arrival keeps it in memory */
-	Arrival *arrival;
+	Pool *pool; /* the waiter keeps it in memory */
+	Waiter *waiter;
 } my_place;
 
 static void
-remove_arrival(void)
+remove_waiter(void)
 {
 	Partition *part = my_place.part;
+	Pool *pool = my_place.pool;
+	Waiter *waiter = my_place.waiter;
+	bool was_first = dlist_head_node(&pool->waiters) == &waiter->link;
 
-	dlist_delete(&my_place.arrival->link);
-	blob_free(part->arena, &my_place.arrival->labels);
-	block_free(part->arena, my_place.arrival);
-	my_place.arrival = NULL;
-	my_place.pool->narrivals--;
+	walked_list_delete(part, &waiter->link);
+	pool->nwaiters--;
+	pool->npromised_waiters -= waiter->has_promise;
+	blob_free(part->arena, &waiter->labels);
+	block_free(part->arena, waiter, my_account);
+	my_place.waiter = NULL;
 	store_count(&pool_store, METRIC_WAITING, -1);
-	pool_notify(part, my_place.pool, false);
+
+	pool_notify(part, pool);
+	if (was_first && pool->nwaiters > 0)
+		pool_notify_by(part, pool, pool_first_lapse(part, pool));
 }
 
 static void
 leave_queue_on_abort(TxnAction *action, SubTransactionId aborted)
 {
 	partition_lock(my_place.part);
-	remove_arrival();
+	remove_waiter();
 	pool_tidy(my_place.part, my_place.pool);
 	partition_unlock(my_place.part);
 }
 
-static const TxnActionType arrival_action = {.rollback = leave_queue_on_abort};
+static const TxnActionType waiter_action = {.rollback = leave_queue_on_abort};
 
 static void
 leave_queue(void)
 {
-	if (my_place.arrival == NULL)
+	if (my_place.waiter == NULL)
 		return;
 	txn_remove(&my_place.action);
-	remove_arrival();
+	remove_waiter();
 }
 
 /* False if memory is full. */
 static bool
-join_queue(const PoolRef *ref, Bytes labels)
+join_queue(const PoolRef *ref, const Applicant *applicant, Bytes labels)
 {
-	Arena *arena = ref->part->arena;
-	Arrival *arrival;
+	Arena *arena = ref->base.part->arena;
+	Waiter *waiter;
 
-	if (my_place.arrival != NULL)
+	if (my_place.waiter != NULL)
 		return true;
-	arrival = block_alloc(arena);
-	if (arrival == NULL)
+	waiter = block_alloc(arena);
+	if (waiter == NULL)
 		return false;
-	if (!blob_store(arena, &arrival->labels, labels))
+	if (!blob_store(arena, &waiter->labels, labels))
 	{
-		block_free(arena, arrival);
+		block_free(arena, waiter, my_account);
 		return false;
 	}
-	arrival->since = ref->part->now;
-	arrival->pid = MyProcPid;
-	arrival->is_claimant = claimed_by_me(&ref->pool->claim);
-	dlist_push_tail(&ref->pool->arrivals, &arrival->link);
-	ref->pool->narrivals++;
+	waiter->since = ref->base.part->now;
+	waiter->backend = compat_my_backend();
+	waiter->pid = MyProcPid;
+	if (applicant->share && applicant->branch.data != NULL)
+		waiter->shared_branch = shared_session_name(ref->pool, applicant->branch).hash;
+	waiter->is_claimant = claimed_by_me(&ref->pool->cached.claim);
+	dlist_push_tail(&ref->pool->waiters, &waiter->link);
+	ref->pool->nwaiters++;
 	store_count(&pool_store, METRIC_WAITING, 1);
-	pool_tidy(ref->part, ref->pool);
+	pool_tidy(ref->base.part, ref->pool);
 
-	my_place.part = ref->part;
+	my_place.part = ref->base.part;
 	my_place.pool = ref->pool;
-	my_place.arrival = arrival;
-	txn_add(&my_place.action, &arrival_action);
+	my_place.waiter = waiter;
+	txn_add(&my_place.action, &waiter_action);
 	return true;
+}
+
+static void
+sleep_in_queue(const PoolRef *ref, bool has_promise, TimestampTz deadline)
+{
+	Waiter *waiter = my_place.waiter;
+	TimestampTz alarm = NEVER;
+
+	ref->pool->npromised_waiters += has_promise - waiter->has_promise;
+	waiter->has_promise = has_promise;
+	if (dlist_head_node(&ref->pool->waiters) == &waiter->link)
+		alarm = pool_first_lapse(ref->base.part, ref->pool);
+	unlock_and_sleep(ref->base.part, Min(alarm, deadline));
+}
+
+/* Whoever waits for this branch can resume its session now. */
+static void
+wake_branch(Pool *pool, Bytes branch)
+{
+	uint64 hash = shared_session_name(pool, branch).hash;
+	dlist_iter iter;
+
+	dlist_foreach (iter, &pool->waiters)
+	{
+		const Waiter *waiter = dlist_container(Waiter, link, iter.cur);
+
+		if (waiter->shared_branch == hash && waiter != my_place.waiter)
+			wake_backend(waiter->backend, AT_ONCE);
+	}
+	if (pool->watched)
+		wake_watchers(hash, AT_ONCE);
 }
 
 static bool
 has_room_after(Capacity capacity, int32 ahead)
 {
-	return capacity.room - capacity.placements > ahead;
+	return capacity.room - capacity.promised > ahead;
 }
 
 /*
@@ -100,21 +141,21 @@ has_room_after(Capacity capacity, int32 ahead)
  * its deadline, or if they have no room under the limits that they see.
  */
 static bool
-is_my_turn(Pool *pool, Capacity capacity, bool placed, bool last_chance)
+is_my_turn(Pool *pool, Capacity capacity, bool has_promise, bool last_chance)
 {
 	int32 ahead = 0;
 	dlist_iter iter;
 
-	if (placed)
+	if (has_promise)
 		return capacity.room > 0;
-	if (my_place.arrival == NULL)
+	if (my_place.waiter == NULL)
 		return capacity.admits > 0;
 
-	dlist_foreach (iter, &pool->arrivals)
+	dlist_foreach (iter, &pool->waiters)
 	{
-		Arrival *other = dlist_container(Arrival, link, iter.cur);
+		Waiter *other = dlist_container(Waiter, link, iter.cur);
 
-		if (other == my_place.arrival || !has_room_after(capacity, ahead))
+		if (other == my_place.waiter || !has_room_after(capacity, ahead))
 			break;
 		if (!last_chance &&
 			has_room_after(pool_measure_as(pool, other->is_claimant), ahead))
@@ -128,7 +169,7 @@ is_my_turn(Pool *pool, Capacity capacity, bool placed, bool last_chance)
 static Session *
 open_session(const PoolRef *ref, const Applicant *applicant, const Reading *reading)
 {
-	Session *session = session_alloc(ref->part, ref->pool,
+	Session *session = session_alloc(ref->base.part, ref->pool,
 									 applicant->share ? applicant->branch : NO_BYTES);
 	Slot *slot = NULL;
 
@@ -136,16 +177,16 @@ open_session(const PoolRef *ref, const Applicant *applicant, const Reading *read
 		return NULL;
 	if (reading->idle > 0 || reading->slots < reading->size)
 	{
-		slot = slot_take(ref->part, ref->pool, reading, applicant->branch);
+		slot = slot_take(ref->base.part, ref->pool, reading, applicant->branch);
 		if (slot == NULL)
 		{
-			entry_destroy(ref->part, &session->entry);
+			entry_destroy(ref->base.part, &session->entry);
 			return NULL;
 		}
 		if (applicant->branch.data != NULL)
-			branch_remember(ref->part, ref->pool, applicant->branch, slot);
+			branch_remember(ref->base.part, ref->pool, applicant->branch, slot);
 	}
-	session_start(ref->part, session, slot, false);
+	session_start(ref->base.part, session, slot, false);
 	store_count(&pool_store, METRIC_OPENED, 1);
 	return session;
 }
@@ -160,12 +201,13 @@ issue(Partition *part, Session *session, PoolTicket *ticket,
 					   .warm = slot && slot->warm,
 					   .fence = (int64) session->handle.id};
 
-	if (session->holders.live > 0)
+	if (session->tickets.live > 0)
 	{
 		opening.outcome = OPEN_RESUMED;
 		opening.warm = true;
 	}
-	ticket_issue(part, &ticket->ticket, request, &session->holders);
+	dlist_push_tail(&session->pool->tickets, &ticket->pool_link);
+	ticket_issue(part, &ticket->ticket, request, &session->tickets);
 	return opening;
 }
 
@@ -174,8 +216,7 @@ static bool
 grant(const PoolRef *ref, const Applicant *applicant, const TicketRequest *request,
 	  Bytes labels, Session *session, const Reading *reading, Opening *opening)
 {
-	PoolTicket *ticket = pool_ticket_alloc(ref->part, labels);
-	WorkNode *node;
+	PoolTicket *ticket = pool_ticket_alloc(ref->base.part, labels);
 
 	if (ticket == NULL)
 		return false;
@@ -183,18 +224,12 @@ grant(const PoolRef *ref, const Applicant *applicant, const TicketRequest *reque
 		session = open_session(ref, applicant, reading);
 	if (session == NULL)
 	{
-		pool_ticket_free(ref->part, ticket);
+		pool_ticket_free(ref->base.part, ticket);
 		return false;
 	}
-	*opening = issue(ref->part, session, ticket, request);
-
-	node = node_find(ref->part, applicant);
-	if (node != NULL)
-		node_end_wait(ref->part, node);
-
-	/* Whoever waits for this branch can resume it now. */
+	*opening = issue(ref->base.part, session, ticket, request);
 	if (opening->outcome != OPEN_RESUMED && session->entry.kind == KIND_SHARED_SESSION)
-		pool_notify(ref->part, ref->pool, true);
+		wake_branch(ref->pool, applicant->branch);
 	return true;
 }
 
@@ -203,7 +238,8 @@ static bool
 refuse(const PoolRef *ref, const Applicant *applicant, const Reading *reading,
 	   Opening *opening)
 {
-	if (is_scheduled(applicant) && !node_hold(ref->part, ref->pool, applicant, reading))
+	if (is_scheduled(applicant) &&
+		!pool_scheduler->refused(ref->base.part, ref->pool, applicant, reading))
 		return false;
 	*opening = (Opening){.outcome = OPEN_EXHAUSTED, .refusal = *reading};
 	store_count(&pool_store, METRIC_EXHAUSTED, 1);
@@ -213,38 +249,45 @@ refuse(const PoolRef *ref, const Applicant *applicant, const Reading *reading,
 Opening
 pool_open(const Applicant *applicant, const TicketRequest *request, Duration wait)
 {
-	PoolRef ref = pool_ref(applicant->scope, applicant->identity);
 	TimestampTz deadline = wait_deadline(wait);
 	Bytes labels = applicant_labels(applicant);
+	bool scheduled = is_scheduled(applicant);
 	Opening opening;
+	PoolRef ref;
 
+	pool_ref_init(&ref, applicant->scope, applicant->identity);
 	for (;;)
 	{
+		Partition *part = ref.base.part;
 		Pool *pool;
-		WorkNode *node;
+		Promise *promise;
 		Session *session;
 		Capacity capacity;
-		bool placed;
 		bool last_chance;
 		bool answered = false;
 
 		ids_prepare();
 		pool = pool_lock_defined(&ref);
-		node = node_find(ref.part, applicant);
-		placed = node_is_placed_in(node, pool);
-		capacity = placed ? pool_measure_for_placed(node) : pool_measure(pool);
-		session =
-			session_to_resume(ref.part, pool, applicant->branch, applicant->share);
-		last_chance = ref.part->now >= deadline;
+		promise =
+			scheduled ? pool_scheduler->find_promise(part, pool, applicant) : NULL;
+		capacity = pool_measure_for(pool, promise);
+		session = session_to_resume(part, pool, applicant->branch, applicant->share);
+		last_chance = part->now >= deadline;
 
-		if (session != NULL || is_my_turn(pool, capacity, placed, last_chance))
+		if (session != NULL || is_my_turn(pool, capacity, promise != NULL, last_chance))
+		{
+			spare_blocks_use(promise ? &promise->spare : NULL);
 			answered = grant(&ref, applicant, request, labels, session,
 							 &capacity.reading, &opening);
+			spare_blocks_use(NULL);
+			if (answered && scheduled)
+				pool_scheduler->opened(part, applicant);
+		}
 		else if (last_chance)
 			answered = refuse(&ref, applicant, &capacity.reading, &opening);
-		else if (join_queue(&ref, labels))
+		else if (join_queue(&ref, applicant, labels))
 		{
-			unlock_and_wait(ref.part, channel_of(my_place.arrival), deadline);
+			sleep_in_queue(&ref, promise != NULL, deadline);
 			continue;
 		}
 
@@ -256,8 +299,8 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 	leave_queue();
 	pool_unlock(&ref);
 
-	if (is_scheduled(applicant))
-		node_gather(&ref, applicant, true);
+	if (scheduled)
+		pool_scheduler->after_open(&ref, applicant);
 	return opening;
 }
 
@@ -266,18 +309,19 @@ static bool
 claim_slot(const PoolRef *ref, Slot *slot, const TicketRequest *request,
 		   Opening *opening)
 {
-	PoolTicket *ticket = pool_ticket_alloc(ref->part, NO_BYTES);
-	Session *session = ticket ? session_alloc(ref->part, ref->pool, NO_BYTES) : NULL;
+	PoolTicket *ticket = pool_ticket_alloc(ref->base.part, NO_BYTES);
+	Session *session =
+		ticket ? session_alloc(ref->base.part, ref->pool, NO_BYTES) : NULL;
 
 	if (session == NULL)
 	{
 		if (ticket != NULL)
-			pool_ticket_free(ref->part, ticket);
-		slot_return(ref->part, ref->pool, slot);
+			pool_ticket_free(ref->base.part, ticket);
+		slot_return(ref->base.part, ref->pool, slot);
 		return false;
 	}
-	session_start(ref->part, session, slot, true);
-	*opening = issue(ref->part, session, ticket, request);
+	session_start(ref->base.part, session, slot, true);
+	*opening = issue(ref->base.part, session, ticket, request);
 	return true;
 }
 
@@ -286,8 +330,9 @@ bool
 pool_maintain(const Applicant *applicant, const TicketRequest *request,
 			  Duration older_than, Opening *opening)
 {
-	PoolRef ref = pool_ref(applicant->scope, applicant->identity);
+	PoolRef ref;
 
+	pool_ref_init(&ref, applicant->scope, applicant->identity);
 	for (;; pool_make_room(&ref))
 	{
 		Capacity capacity;
@@ -297,7 +342,7 @@ pool_maintain(const Applicant *applicant, const TicketRequest *request,
 		ids_prepare();
 		capacity = pool_measure(pool_lock_defined(&ref));
 		if (capacity.reading.idle > 0 && capacity.admits > 0)
-			slot = slot_take_for_maintenance(ref.pool, ref.part->now - older_than);
+			slot = slot_take_for_maintenance(ref.pool, ref.base.part->now - older_than);
 		claimed = slot != NULL && claim_slot(&ref, slot, request, opening);
 		pool_unlock(&ref);
 		if (slot == NULL || claimed)
@@ -308,12 +353,14 @@ pool_maintain(const Applicant *applicant, const TicketRequest *request,
 Capacity
 pool_capacity(const Applicant *applicant, bool *admitted)
 {
-	PoolRef ref = pool_ref(applicant->scope, applicant->identity);
-	Capacity capacity = pool_measure(pool_lock_defined(&ref));
+	Capacity capacity;
+	PoolRef ref;
 
+	pool_ref_init(&ref, applicant->scope, applicant->identity);
+	capacity = pool_measure(pool_lock_defined(&ref));
 	*admitted =
 		capacity.admits > 0 ||
-		session_to_resume(ref.part, ref.pool, applicant->branch, applicant->share);
+		session_to_resume(ref.base.part, ref.pool, applicant->branch, applicant->share);
 	pool_unlock(&ref);
 	return capacity;
 }

@@ -1,6 +1,6 @@
 /*
  * pool.h
- *	  Pool admission: a fair semaphore with warm slots, and holds for schedulers.
+ *	  Pool admission: a fair semaphore with warm slots.
  */
 #ifndef MORPHREG_POOL_H
 #define MORPHREG_POOL_H
@@ -11,7 +11,7 @@
 #define MAX_POOL_SIZE 1000000
 #define UNLIMITED (-1)
 
-/* The numbers in a hold. */
+/* A pool's numbers at one moment, which callers are shown as a "hold". */
 typedef struct Reading
 {
 	int32 size;
@@ -26,10 +26,10 @@ typedef struct Capacity
 {
 	Reading reading;
 	int32 in_use;
-	int32 placements;
+	int32 promised;
 	int32 waiting;
 	int32 room;	  /* for new sessions, whoever it is promised to */
-	int32 admits; /* what is left of it after placements and waiters */
+	int32 admits; /* what is left of it after promises and waiters */
 	bool closed;  /* by another transaction's uncommitted drop */
 } Capacity;
 
@@ -61,23 +61,7 @@ typedef struct Opening
 	Reading refusal;
 } Opening;
 
-typedef enum Admission
-{
-	ADMISSION_ADMITTED,
-	ADMISSION_HELD,
-	ADMISSION_UNREAD
-} Admission;
-
-typedef struct HeldNode
-{
-	Bytes node;
-	Bytes identity;
-	Reading reading;
-} HeldNode;
-
 extern Store pool_store;
-extern double pool_poll;
-extern double pool_surface_every;
 
 /* define.c */
 extern bool pool_define(Scope scope, Bytes identity, int32 size, int32 overflow);
@@ -94,22 +78,11 @@ extern Capacity pool_capacity(const Applicant *applicant, bool *admitted);
 extern bool pool_close(Scope scope, Bytes ticket);
 extern bool pool_evict(Scope scope, Bytes identity, int64 fence);
 
-/* schedule.c */
-extern Admission pool_admit(const Applicant *applicant, Duration lease, Reading *hold,
-							Bytes *resume);
-extern Reading pool_requeue(const Applicant *applicant, Bytes resume);
-extern int64 pool_begin_pass(Scope scope, Bytes run, const Bytes *in_flight, int count);
-extern bool pool_withdraw(Scope scope, Bytes run, Bytes node);
-extern bool pool_next_read(Scope scope, Bytes run, Duration *sleep);
-extern bool pool_wait(Scope scope, Bytes run, Duration wait);
-extern List *pool_surface_waits(Scope scope, Bytes run);
-
 /* reading.c */
-#define WAIT_KIND "workspace-wait"
 extern Bytes hold_json(Bytes identity, const Reading *reading);
 extern char *hold_describe(Jsonb *hold);
-extern char *wait_message(const HeldNode *held);
-extern Bytes requeue_json(Bytes identity, const Reading *reading, Bytes detail,
-						  Bytes branch, int64 attempt);
+
+/* sql.c */
+extern Applicant arg_applicant(FunctionCallInfo fcinfo);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * reading.c
- *	  Holds as JSON and as words.
+ *	  A pool's numbers as JSON and as words.
  */
 #include "postgres.h"
 
@@ -11,7 +11,6 @@
 
 #define HOLD_KIND "workspace"
 #define UNLIMITED_WORD "unlimited"
-#define MAX_DETAIL_BYTES 1024
 
 Bytes
 hold_json(Bytes identity, const Reading *reading)
@@ -70,41 +69,4 @@ hold_describe(Jsonb *hold)
 	return psprintf(
 		"pool %s (%s slot(s): %s idle, %s maintaining), overflow %s with %s in use",
 		size, slots, idle, maintaining, overflow, in_use);
-}
-
-static char *
-describe_reading(Bytes identity, const Reading *reading)
-{
-	return hold_describe(bytes_to_jsonb(hold_json(identity, reading)));
-}
-
-char *
-wait_message(const HeldNode *held)
-{
-	return psprintf(
-		"Node \"%s\" is waiting for room in \"%s\": %s. Nothing times this wait "
-		"out. Find the holders in morphreg.pool_sessions; make room by closing "
-		"or evicting a session, or by raising the limits with "
-		"morphreg.pool_define().",
-		bytes_to_cstring(held->node), bytes_to_cstring(held->identity),
-		describe_reading(held->identity, &held->reading));
-}
-
-/* A NULL branch leaves out the attempt too. */
-Bytes
-requeue_json(Bytes identity, const Reading *reading, Bytes detail, Bytes branch,
-			 int64 attempt)
-{
-	JsonbParseState *requeue = json_begin();
-
-	if (detail.data == NULL)
-		detail = bytes_of_cstring(describe_reading(identity, reading));
-	json_add_cstring(requeue, "reason", "workspace-exhausted");
-	json_add_text(requeue, "detail", bytes_clip(detail, MAX_DETAIL_BYTES));
-	if (branch.data != NULL)
-	{
-		json_add_text(requeue, "branch", branch);
-		json_add_int(requeue, "attempt", attempt);
-	}
-	return json_end(requeue);
 }

@@ -6,7 +6,7 @@
 #ifndef MORPHREG_POOL_RECORDS_H
 #define MORPHREG_POOL_RECORDS_H
 
-#include "core/durable/claim.h"
+#include "core/durable/cache.h"
 #include "core/store/eviction.h"
 #include "pool/pool.h"
 
@@ -14,16 +14,15 @@
 
 enum
 {
-	/* Named within a scope. */
 	KIND_POOL,
-	KIND_RUN,
-	KIND_NODE,
 
 	/* Named within a pool. */
 	KIND_SLOT,
 	KIND_BRANCH,
 	KIND_SHARED_SESSION,
-	KIND_SESSION
+	KIND_SESSION,
+
+	FIRST_SCHEDULER_KIND
 };
 
 enum
@@ -33,7 +32,14 @@ enum
 	METRIC_EXHAUSTED
 };
 
-/* The parts of a ticket's or an arrival's packed labels. */
+/* Eviction queues, in the order in which they are emptied. */
+enum
+{
+	QUEUE_SCHEDULER,
+	QUEUE_UNUSED_POOLS
+};
+
+/* The parts of a ticket's or a waiter's packed labels. */
 enum
 {
 	LABEL_NODE,
@@ -47,8 +53,14 @@ typedef struct Limits
 	int32 size;
 	int32 overflow; /* or UNLIMITED */
 	bool defined;
-	bool dropped; /* at some point in the claimant's transaction */
 } Limits;
+
+/* What the transaction that has claimed a pool has made of it. */
+typedef struct Draft
+{
+	Limits limits;
+	TimestampTz dropped_at; /* 0 unless it has dropped the pool, if only for a while */
+} Draft;
 
 /*
  * The limits are a cache of the table "pools".  A pool that is not defined has a
@@ -56,29 +68,31 @@ typedef struct Limits
  */
 typedef struct Pool
 {
-	Entry entry;
+	Cached cached;
 	Limits committed;
-	Limits draft;			/* what the claimant sees */
-	TimestampTz dropped_at; /* if the draft says so */
-	Claim claim;
+	bool watched; /* by somebody, at some time */
+	int16 pins;	  /* by backends that have paused in long work on it */
+	Draft draft;
 	int32 nslots;
 	int32 nidle;
 	int32 nmaintaining;
 	int32 noverflow;
-	int32 nplacements;
-	int32 nholds;
+	int32 npromises;
 	int32 nclaimants; /* sessions opened under the claim */
-	int32 narrivals;
+	int32 nwaiters;
+	int32 npromised_waiters;
 	int32 nbranches;
-	int32 numbered; /* the slots from 1 to this all exist */
-	bool pinned;	/* against being freed under the caller */
+	int32 numbered;			/* the slots from 1 to this all exist */
+	int32 highest;			/* and none above this does */
+	int32 evictable_blocks; /* as counted when it became evictable */
 	MinHeap idle_by_number;
 	MinHeap idle_by_maintenance;
-	dlist_head sessions;
-	dlist_head nodes;	 /* placed or held */
-	dlist_head arrivals; /* waiters, first come first */
-	dlist_head branches; /* least recently used first */
-	QueueNode disuse;	 /* while nothing would be lost with it but warm slots */
+	dlist_head tickets;
+	dlist_head waiters;	   /* first come first */
+	dlist_head promises;   /* oldest first */
+	dlist_head dependents; /* the scheduler's, which keep the pool in memory */
+	dlist_head branches;   /* least recently used first */
+	EvictionNode disuse;   /* while nothing would be lost with it but warm slots */
 } Pool;
 
 /* Named by its number. */
@@ -98,10 +112,9 @@ typedef struct Session
 {
 	Entry entry;
 	Handle handle; /* its fence */
-	Holders holders;
+	TicketSet tickets;
 	Pool *pool;
 	Slot *slot; /* NULL for overflow */
-	dlist_node link;
 	Claim opened_under;
 	bool maintenance;
 } Session;
@@ -109,75 +122,74 @@ typedef struct Session
 typedef struct PoolTicket
 {
 	Ticket ticket;
+	dlist_node pool_link;
 	TimestampTz since;
 	Blob labels;
 	int32 pid;
 } PoolTicket;
 
 /* A caller that waits in pool_open. */
-typedef struct Arrival
+typedef struct Waiter
 {
 	dlist_node link;
 	TimestampTz since;
 	Blob labels;
+	uint64 shared_branch; /* the hash of a session's name that it would resume, or 0 */
+	int32 backend;
 	int32 pid;
 	bool is_claimant; /* it sees the draft's limits */
-} Arrival;
+	bool has_promise;
+} Waiter;
 
-/* A run's nodes in one partition. */
-typedef struct Run
+/* A place that is kept for somebody, with the memory that taking it will need. */
+typedef struct Promise
 {
-	Entry entry;
-	dlist_head nodes;
-	int32 nnodes;
-} Run;
+	dlist_node link;
+	Timer lapse;
+	Blob spare;
+} Promise;
 
-typedef enum Standing
-{
-	STANDING_NONE,
-	STANDING_PLACED,
-	STANDING_HELD
-} Standing;
-
-/* Named by (run, node), in the partition of the identity last asked about. */
-typedef struct WorkNode
-{
-	Entry entry;
-	Run *run;
-	dlist_node run_link;
-	Pool *pool; /* NULL with no standing */
-	dlist_node pool_link;
-	Timer placement; /* its lease */
-	Timer age;		 /* when it was last asked about */
-	Blob resume;
-	Blob branch;
-	Reading reading; /* that holds it */
-	TimestampTz read_at;
-	TimestampTz since;		 /* it has had this standing */
-	TimestampTz surfaced_at; /* 0 if not yet, in this wait */
-	uint32 pool_hash;		 /* of the identity that it last stood in */
-	uint8 standing;
-	bool share;
-} WorkNode;
-
-/* One call's hold on a pool. */
+/* One call's view of a pool. */
 typedef struct PoolRef
 {
-	HashedName name;
-	Partition *part;
-	Pool *pool; /* valid while locked; NULL if there is no record */
+	CacheRef base;
+	Pool *pool;	   /* valid while locked; NULL if there is no record */
+	Limits in_row; /* at the last reading of the table */
 } PoolRef;
+
+/*
+ * How the scheduler, which stands on pools, hears of them.  The functions with an
+ * applicant are called only for one that names a node and a run.
+ */
+typedef struct Scheduler
+{
+	/* With the partition locked. */
+	Promise *(*find_promise)(Partition *part, Pool *pool, const Applicant *applicant);
+	void (*opened)(Partition *part, const Applicant *applicant);
+	bool (*refused)(Partition *part, Pool *pool, const Applicant *applicant,
+					const Reading *reading); /* false if memory is full */
+	void (*closing)(Partition *part, const Applicant *applicant);
+	void (*dropped)(Partition *part, Pool *pool, TimestampTz when); /* may pause */
+
+	/* With nothing locked. */
+	void (*after_open)(const PoolRef *ref, const Applicant *applicant);
+	void (*after_close)(const Partition *part, const Applicant *applicant);
+	bool (*evict)(void);
+	int64 (*purge)(Scope pattern);
+} Scheduler;
+
+extern const Scheduler *pool_scheduler;
 
 static inline const Limits *
 visible_limits(const Pool *pool)
 {
-	return claimed_by_me(&pool->claim) ? &pool->draft : &pool->committed;
+	return claimed_by_me(&pool->cached.claim) ? &pool->draft.limits : &pool->committed;
 }
 
 static inline Session *
 session_of(const Ticket *ticket)
 {
-	return record_of(Session, holders, ticket->holders);
+	return record_of(Session, tickets, ticket->set);
 }
 
 /* A node without a run is only a label. */
@@ -187,50 +199,49 @@ is_scheduled(const Applicant *applicant)
 	return applicant->node.len > 0 && applicant->run.len > 0;
 }
 
-static inline bool
-node_is_placed_in(const WorkNode *node, const Pool *pool)
-{
-	return node != NULL && node->pool == pool && node->standing == STANDING_PLACED;
-}
-
-/* A wait in another identity is a new one, whether or not the node had to move. */
-static inline bool
-node_last_stood_in(const WorkNode *node, const Pool *pool)
-{
-	return node->pool_hash == pool->entry.hash;
-}
-
-/* pool.c */
-extern PoolRef pool_ref(Scope scope, Bytes identity);
-extern bool pool_lock(PoolRef *ref, bool even_if_undefined);
-extern Pool *pool_lock_defined(PoolRef *ref);
-extern void pool_unlock(PoolRef *ref);
-extern void pool_make_room(const PoolRef *ref);
+/* room.c */
 extern Capacity pool_measure_as(const Pool *pool, bool claimant);
 extern Capacity pool_measure(const Pool *pool);
-extern Capacity pool_measure_for_placed(const WorkNode *node);
-extern int32 slots_to_keep(const Pool *pool);
-extern void pool_notify(Partition *part, Pool *pool, bool everyone);
-extern void pool_tidy(Partition *part, Pool *pool);
-extern void pool_forget_nodes(Partition *part, Pool *pool, TimestampTz until);
-extern void pool_forget_slots(Partition *part, Pool *pool);
-
-/* define.c */
-extern struct TableSpec pools;
-extern Limits read_definition(Bytes identity);
+extern Capacity pool_measure_for(Pool *pool, const Promise *promise);
+extern TimestampTz pool_first_lapse(Partition *part, Pool *pool);
+extern void pool_notify(Partition *part, Pool *pool);
+extern void pool_notify_by(Partition *part, Pool *pool, TimestampTz when);
+extern void promise_make(Partition *part, Pool *pool, Promise *promise);
+extern void promise_renew(Partition *part, Pool *pool, Promise *promise, Blob spare,
+						  Duration lease);
+extern void promise_end(Partition *part, Pool *pool, Promise *promise);
 
 /* slot.c */
+extern int32 slots_to_keep(const Pool *pool);
 extern Slot *slot_take(Partition *part, Pool *pool, const Reading *reading,
 					   Bytes branch);
 extern Slot *slot_take_for_maintenance(Pool *pool, TimestampTz not_since);
 extern void slot_return(Partition *part, Pool *pool, Slot *slot);
-extern void slots_trim(Partition *part, Pool *pool, int32 keep);
+extern bool slots_trim(Partition *part, Pool *pool, int32 keep, int32 *cursor);
 extern void branch_remember(Partition *part, Pool *pool, Bytes branch,
 							const Slot *slot);
-extern void branches_trim(Partition *part, Pool *pool, int32 keep);
+extern bool branches_trim(Partition *part, Pool *pool, int32 keep);
+
+/* record.c */
+extern const Cache pool_cache;
+extern TableSpec pools;
+extern void pool_record_init(void);
+extern void pool_ref_init(PoolRef *ref, Scope scope, Bytes identity);
+extern bool pool_create(PoolRef *ref);
+extern bool pool_lock(PoolRef *ref);
+extern Pool *pool_lock_defined(PoolRef *ref);
+extern void pool_unlock(PoolRef *ref);
+extern void pool_make_room(const PoolRef *ref);
+extern void pool_tidy(Partition *part, Pool *pool);
+extern void pool_forget_slots(Partition *part, Pool *pool);
+extern void pool_apply_limits(Partition *part, Pool *pool);
+extern void pool_let_go(Partition *part, Pool *pool);
+extern void write_definition(Table *table, Bytes identity, Limits limits);
 
 /* session.c */
 extern Bytes applicant_labels(const Applicant *applicant);
+extern int64 session_blocks(const Applicant *applicant);
+extern HashedName shared_session_name(const Pool *pool, Bytes branch);
 extern PoolTicket *pool_ticket_alloc(Partition *part, Bytes labels);
 extern void pool_ticket_free(Partition *part, PoolTicket *ticket);
 extern Session *session_to_resume(Partition *part, Pool *pool, Bytes branch,
@@ -238,28 +249,8 @@ extern Session *session_to_resume(Partition *part, Pool *pool, Bytes branch,
 extern Session *session_alloc(Partition *part, Pool *pool, Bytes shared_branch);
 extern void session_start(Partition *part, Session *session, Slot *slot,
 						  bool maintenance);
+extern void session_lease_moved(Partition *part, Ticket *ticket);
 extern void session_ticket_gone(Partition *part, Ticket *ticket);
-extern bool sessions_have_tickets(Pool *pool);
-extern int64 sessions_evict(Partition *part, Pool *pool);
-
-/* node.c */
-extern HashedName run_name(Scope scope, Bytes run);
-extern HashedName node_name(Scope scope, Bytes run, Bytes node, NameBuffer *buffer);
-extern WorkNode *node_find(Partition *part, const Applicant *applicant);
-extern void node_touch(Partition *part, WorkNode *node);
-extern void node_tidy(Partition *part, WorkNode *node);
-extern bool node_set_resume(Partition *part, const Applicant *applicant, Bytes resume);
-extern void node_clear_resume_elsewhere(const Partition *home,
-										const Applicant *applicant);
-extern bool node_place(Partition *part, Pool *pool, const Applicant *applicant,
-					   Duration lease);
-extern bool node_hold(Partition *part, Pool *pool, const Applicant *applicant,
-					  const Reading *reading);
-extern void node_stand_down(Partition *part, WorkNode *node);
-extern void node_end_wait(Partition *part, WorkNode *node);
-extern void node_destroy(Partition *part, WorkNode *node);
-extern void node_timer_fired(Partition *part, TimerKind kind, Timer *timer);
-extern void node_gather(const PoolRef *home, const Applicant *applicant,
-						bool keep_resume);
+extern bool pool_has_live_ticket(Pool *pool);
 
 #endif

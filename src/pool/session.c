@@ -22,6 +22,17 @@ applicant_labels(const Applicant *applicant)
 	return bytes_pack(labels, NUM_LABELS);
 }
 
+/* What opening a session with a new slot takes. */
+int64
+session_blocks(const Applicant *applicant)
+{
+	size_t labels = NUM_LABELS * sizeof(uint32) + applicant->node.len +
+					applicant->run.len + applicant->branch.len;
+
+	return 1 + value_blocks(pool_store.arena, labels) +
+		   entry_blocks(&pool_store, sizeof(Session), applicant->branch.len) + 1;
+}
+
 /* NULL if memory is full.  Either issue it or pool_ticket_free() it. */
 PoolTicket *
 pool_ticket_alloc(Partition *part, Bytes labels)
@@ -32,7 +43,7 @@ pool_ticket_alloc(Partition *part, Bytes labels)
 		return NULL;
 	if (!blob_store(part->arena, &ticket->labels, labels))
 	{
-		block_free(part->arena, ticket);
+		block_free(part->arena, ticket, my_account);
 		return NULL;
 	}
 	ticket->since = part->now;
@@ -44,11 +55,11 @@ void
 pool_ticket_free(Partition *part, PoolTicket *ticket)
 {
 	blob_free(part->arena, &ticket->labels);
-	block_free(part->arena, ticket);
+	block_free(part->arena, ticket, my_account);
 }
 
-static HashedName
-shared_name(const Pool *pool, Bytes branch)
+HashedName
+shared_session_name(const Pool *pool, Bytes branch)
 {
 	return make_name(KIND_SHARED_SESSION, (uintptr_t) pool, branch);
 }
@@ -62,11 +73,11 @@ session_to_resume(Partition *part, Pool *pool, Bytes branch, bool share)
 
 	if (!share || branch.data == NULL || pool_measure(pool).closed)
 		return NULL;
-	name = shared_name(pool, branch);
+	name = shared_session_name(pool, branch);
 	session = entry_find(part, &name);
 
 	/* One that only a guard keeps goes to nobody else. */
-	return session != NULL && session->holders.live > 0 ? session : NULL;
+	return session != NULL && session->tickets.live > 0 ? session : NULL;
 }
 
 /*
@@ -85,7 +96,7 @@ session_alloc(Partition *part, Pool *pool, Bytes shared_branch)
 
 	if (shared_branch.data != NULL)
 	{
-		name = shared_name(pool, shared_branch);
+		name = shared_session_name(pool, shared_branch);
 		session = entry_find(part, &name);
 		if (session != NULL)
 			entry_hide(part, &session->entry, KIND_SESSION, (int64) session->handle.id);
@@ -95,7 +106,7 @@ session_alloc(Partition *part, Pool *pool, Bytes shared_branch)
 		return NULL;
 	session->pool = pool;
 	session->handle.id = fence;
-	dlist_init(&session->holders.tickets);
+	dlist_init(&session->tickets.list);
 	return session;
 }
 
@@ -109,14 +120,19 @@ session_start(Partition *part, Session *session, Slot *slot, bool maintenance)
 	session->maintenance = maintenance;
 	pool->noverflow += slot == NULL;
 	pool->nmaintaining += maintenance;
-	if (claimed_by_me(&pool->claim))
+	if (claimed_by_me(&pool->cached.claim))
 	{
-		session->opened_under = pool->claim;
+		session->opened_under = pool->cached.claim;
 		pool->nclaimants++;
 	}
-	dlist_push_tail(&pool->sessions, &session->link);
 	handle_add(part, &session->handle, HANDLE_RECORD, session->handle.id);
 	store_count(&pool_store, METRIC_ENTRIES, 1);
+}
+
+void
+session_lease_moved(Partition *part, Ticket *ticket)
+{
+	pool_notify_by(part, session_of(ticket)->pool, ticket->lease.key);
 }
 
 void
@@ -127,7 +143,8 @@ session_ticket_gone(Partition *part, Ticket *ticket)
 	Slot *slot = session->slot;
 
 	blob_free(part->arena, &((PoolTicket *) ticket)->labels);
-	if (!dlist_is_empty(&session->holders.tickets))
+	walked_list_delete(part, &((PoolTicket *) ticket)->pool_link);
+	if (!dlist_is_empty(&session->tickets.list))
 		return;
 
 	if (slot != NULL)
@@ -140,14 +157,14 @@ session_ticket_gone(Partition *part, Ticket *ticket)
 	}
 	pool->noverflow -= slot == NULL;
 	pool->nmaintaining -= session->maintenance;
-	if (is_claimed(&pool->claim) && claims_equal(&session->opened_under, &pool->claim))
+	if (is_claimed(&pool->cached.claim) &&
+		claims_equal(&session->opened_under, &pool->cached.claim))
 		pool->nclaimants--;
-	dlist_delete(&session->link);
 	handle_remove(part, &session->handle);
 	entry_destroy(part, &session->entry);
 	store_count(&pool_store, METRIC_ENTRIES, -1);
 
-	pool_notify(part, pool, false);
+	pool_notify(part, pool);
 	pool_tidy(part, pool);
 }
 
@@ -166,54 +183,44 @@ pool_close(Scope scope, Bytes text)
 	holder.node = labels[LABEL_NODE];
 	holder.run = labels[LABEL_RUN];
 
-	/* The node's work is done, so nobody will resume it. */
-	node_set_resume(part, &holder, NO_BYTES);
+	if (is_scheduled(&holder))
+		pool_scheduler->closing(part, &holder);
 	ticket_end(part, ticket, TICKET_RETURNED);
 	partition_unlock(part);
 	if (is_scheduled(&holder))
-		node_clear_resume_elsewhere(part, &holder);
+		pool_scheduler->after_close(part, &holder);
 	return true;
 }
 
 bool
 pool_evict(Scope scope, Bytes identity, int64 fence)
 {
-	PoolRef ref = pool_ref(scope, identity);
-	Pool *pool = pool_lock_defined(&ref);
-	Handle *handle = handle_find(ref.part, HANDLE_RECORD, fence);
-	Session *session = handle ? record_of(Session, handle, handle) : NULL;
-	bool found = session != NULL && session->pool == pool && session->holders.live > 0;
+	Handle *handle;
+	Session *session;
+	PoolRef ref;
 
-	if (found)
-		holders_evict(ref.part, &session->holders);
-	pool_unlock(&ref);
-	return found;
+	pool_ref_init(&ref, scope, identity);
+	pool_lock_defined(&ref);
+	handle = handle_find(ref.base.part, HANDLE_RECORD, fence);
+	session = handle ? record_of(Session, handle, handle) : NULL;
+	if (session == NULL || session->pool != ref.pool || session->tickets.live == 0)
+	{
+		pool_unlock(&ref);
+		return false;
+	}
+	tickets_revoke(ref.base.part, &session->tickets);
+	partition_unlock(ref.base.part);
+	return true;
 }
 
 bool
-sessions_have_tickets(Pool *pool)
+pool_has_live_ticket(Pool *pool)
 {
 	dlist_iter iter;
 
-	dlist_foreach (iter, &pool->sessions)
-		if (dlist_container(Session, link, iter.cur)->holders.live > 0)
+	dlist_foreach (iter, &pool->tickets)
+		if (dlist_container(PoolTicket, pool_link, iter.cur)->ticket.state ==
+			TICKET_LIVE)
 			return true;
 	return false;
-}
-
-/* The caller has pinned the pool.  Returns how many it ended. */
-int64
-sessions_evict(Partition *part, Pool *pool)
-{
-	dlist_mutable_iter iter;
-	int64 count = 0;
-
-	dlist_foreach_modify (iter, &pool->sessions)
-	{
-		Session *session = dlist_container(Session, link, iter.cur);
-
-		count += session->holders.live > 0;
-		holders_evict(part, &session->holders);
-	}
-	return count;
 }

@@ -18,6 +18,13 @@ typedef struct Branch
 	int32 slot;
 } Branch;
 
+int32
+slots_to_keep(const Pool *pool)
+{
+	return Max(pool->committed.size,
+			   is_claimed(&pool->cached.claim) ? pool->draft.limits.size : 0);
+}
+
 static HashedName
 slot_name(const Pool *pool, const int32 *number)
 {
@@ -46,7 +53,10 @@ create_slot(Partition *part, Pool *pool)
 	HashedName name;
 	Slot *slot;
 
-	while (find_slot(part, pool, pool->numbered + 1) != NULL)
+	if (pool->nslots == pool->highest)
+		pool->numbered = pool->highest;
+	while (pool->numbered < pool->highest &&
+		   find_slot(part, pool, pool->numbered + 1) != NULL)
 		pool->numbered++;
 	number = pool->numbered + 1;
 	name = slot_name(pool, &number);
@@ -58,6 +68,7 @@ create_slot(Partition *part, Pool *pool)
 	/* Never maintained: due before all others, and the lowest first. */
 	slot->maintained_at = PG_INT64_MIN + number;
 	pool->numbered++;
+	pool->highest = Max(pool->highest, number);
 	pool->nslots++;
 	return slot;
 }
@@ -67,6 +78,7 @@ destroy_slot(Partition *part, Pool *pool, Slot *slot)
 {
 	pool->numbered = Min(pool->numbered, slot->number - 1);
 	pool->nslots--;
+	pool->highest = pool->nslots > 0 ? pool->highest : 0;
 	entry_destroy(part, &slot->entry);
 }
 
@@ -143,33 +155,30 @@ slot_return(Partition *part, Pool *pool, Slot *slot)
 		make_idle(pool, slot);
 }
 
-/* Frees idle slots, highest first, until the pool has no more than keep in all. */
-void
-slots_trim(Partition *part, Pool *pool, int32 keep)
+/*
+ * Frees idle slots, highest first, until the pool has no more than "keep" in all.  It
+ * looks at a batch of numbers, from *cursor down.  False if there is more to do.
+ */
+bool
+slots_trim(Partition *part, Pool *pool, int32 keep, int32 *cursor)
 {
-	int32 idle_to_keep = keep - (pool->nslots - pool->nidle);
-	MinHeap kept = {NULL};
-
-	if (pool->nslots <= keep)
-		return;
-
-	/* The heap yields the lowest first: set those aside. */
-	while (pool->nidle > 0)
+	for (int i = 0; *cursor > 0 && pool->nslots > keep && pool->nidle > 0; i++)
 	{
-		Slot *slot = make_busy(pool, lowest_idle(pool));
+		int32 number = *cursor;
+		Slot *slot;
 
-		if (idle_to_keep-- > 0)
-			minheap_add(&kept, &slot->by_number, slot->number);
-		else
-			destroy_slot(part, pool, slot);
+		if (i == BATCH_SIZE)
+			return false;
+		--*cursor;
+		slot = find_slot(part, pool, number);
+		if (slot != NULL && !slot->idle)
+			continue;
+		if (slot != NULL)
+			destroy_slot(part, pool, make_busy(pool, slot));
+		if (pool->highest == number)
+			pool->highest--;
 	}
-	while (kept.least != NULL)
-	{
-		Slot *slot = record_of(Slot, by_number, kept.least);
-
-		minheap_remove(&kept, kept.least);
-		make_idle(pool, slot);
-	}
+	return true;
 }
 
 /* Only a preference: if memory is full, it is not remembered. */
@@ -190,14 +199,16 @@ branch_remember(Partition *part, Pool *pool, Bytes branch, const Slot *slot)
 	branches_trim(part, pool, Max(MIN_BRANCHES, pool->nslots * BRANCHES_PER_SLOT));
 }
 
-void
+/* Forgets a batch of the oldest beyond so many.  False if more remain. */
+bool
 branches_trim(Partition *part, Pool *pool, int32 keep)
 {
-	for (; pool->nbranches > keep; pool->nbranches--)
+	for (int i = 0; i < BATCH_SIZE && pool->nbranches > keep; i++, pool->nbranches--)
 	{
 		Branch *oldest =
 			dlist_container(Branch, link, dlist_pop_head_node(&pool->branches));
 
 		entry_destroy(part, &oldest->entry);
 	}
+	return pool->nbranches <= keep;
 }

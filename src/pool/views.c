@@ -1,15 +1,12 @@
 /*
  * views.c
- *	  The rows of pool_sessions, pool_holds and pool_placements.
+ *	  The rows of pool_sessions, and the waiters in pool_holds.
  */
 #include "postgres.h"
 
-#include "core/store/timer.h"
-#include "pool/records.h"
+#include "pool/views.h"
 
 PG_FUNCTION_INFO_V1(morphreg_pool_sessions_rows);
-PG_FUNCTION_INFO_V1(morphreg_pool_holds_rows);
-PG_FUNCTION_INFO_V1(morphreg_pool_placements_rows);
 
 static const char *const lifetime_names[] = {
 	[LIFETIME_CONNECTION] = "connection",
@@ -17,12 +14,12 @@ static const char *const lifetime_names[] = {
 	[LIFETIME_LEASE] = "lease",
 };
 
-static Row *
-new_pool_row(Partition *part, const Pool *pool, List **rows)
+Row *
+new_pool_row(Partition *part, const Pool *pool, Listing *listing)
 {
-	Row *row = new_row(rows);
+	Row *row = listing_row(listing);
 
-	row_add_bytes(row, entry_copy_name(part, &pool->entry));
+	row_add_bytes(row, entry_copy_name(part, &pool->cached.entry));
 	return row;
 }
 
@@ -37,26 +34,14 @@ add_labels(Row *row, Partition *part, Blob packed)
 		row_add_bytes(row, labels[i]);
 }
 
-/* Likewise. */
-static void
-add_node_labels(Row *row, Partition *part, const WorkNode *node)
+static bool
+list_ticket(Partition *part, void *link, void *listing)
 {
-	Bytes run;
-	Bytes name;
-
-	split_pair(entry_copy_name(part, &node->entry), &run, &name);
-	row_add_bytes(row, name);
-	row_add_bytes(row, run);
-	row_add_bytes(row, blob_copy(part->arena, node->branch));
-}
-
-static void
-list_ticket(Partition *part, const PoolTicket *held, List **rows)
-{
-	const Ticket *ticket = &held->ticket;
+	const PoolTicket *taken = record_of(PoolTicket, pool_link, link);
+	const Ticket *ticket = &taken->ticket;
 	const Session *session = session_of(ticket);
 	const Slot *slot = session->slot;
-	Row *row = new_pool_row(part, session->pool, rows);
+	Row *row = new_pool_row(part, session->pool, listing);
 
 	if (session->maintenance)
 		row_add_cstring(row, "maintenance");
@@ -64,91 +49,46 @@ list_ticket(Partition *part, const PoolTicket *held, List **rows)
 		row_add_cstring(row, slot ? "slot" : "overflow");
 	row_add_optional_int(row, slot ? slot->number : 0, slot != NULL);
 	row_add_int(row, (int64) session->handle.id);
-	add_labels(row, part, held->labels);
-	row_add_int(row, held->pid);
+	add_labels(row, part, taken->labels);
+	row_add_int(row, taken->pid);
 	row_add_cstring(row, ticket->state == TICKET_LIVE ? lifetime_names[ticket->lifetime]
 													  : "guard");
-	row_add_int(row, held->since);
+	row_add_int(row, taken->since);
 	row_add_optional_int(row, ticket->lease.key, timer_is_armed(&ticket->lease));
+	return true;
 }
 
-static void
-list_sessions(Partition *part, Entry *entry, List **rows)
+static bool
+list_tickets(Partition *part, void *pool, void *listing)
 {
-	dlist_iter sessions;
-	dlist_iter tickets;
-
-	dlist_foreach (sessions, &((Pool *) entry)->sessions)
-		dlist_foreach (tickets,
-					   &dlist_container(Session, link, sessions.cur)->holders.tickets)
-			list_ticket(part, record_of(PoolTicket, ticket.holders_link, tickets.cur),
-						rows);
-}
-
-static void
-list_holds(Partition *part, Entry *entry, List **rows)
-{
-	Pool *pool = (Pool *) entry;
-	int64 position = 0;
-	dlist_iter iter;
-
-	dlist_foreach (iter, &pool->arrivals)
-	{
-		const Arrival *arrival = dlist_container(Arrival, link, iter.cur);
-		Row *row = new_pool_row(part, pool, rows);
-
-		row_add_cstring(row, "waiting");
-		row_add_int(row, ++position);
-		add_labels(row, part, arrival->labels);
-		row_add_int(row, arrival->pid);
-		row_add_int(row, arrival->since);
-		row_add_null(row);
-	}
-	dlist_foreach (iter, &pool->nodes)
-	{
-		const WorkNode *node = dlist_container(WorkNode, pool_link, iter.cur);
-		Row *row;
-
-		if (node->standing != STANDING_HELD)
-			continue;
-		row = new_pool_row(part, pool, rows);
-		row_add_cstring(row, "held");
-		row_add_null(row);
-		add_node_labels(row, part, node);
-		row_add_null(row);
-		row_add_int(row, node->since);
-		row_add_bytes(row, hold_json(entry_copy_name(part, entry), &node->reading));
-	}
-}
-
-static void
-list_placement(Partition *part, Entry *entry, List **rows)
-{
-	const WorkNode *node = (WorkNode *) entry;
-	Row *row;
-
-	if (node->standing != STANDING_PLACED)
-		return;
-	row = new_pool_row(part, node->pool, rows);
-	add_node_labels(row, part, node);
-	row_add_int(row, node->since);
-	row_add_int(row, node->placement.key);
+	walk_list(part, &((Pool *) pool)->tickets, listing_walker(listing, list_ticket));
+	return true;
 }
 
 Datum
 morphreg_pool_sessions_rows(PG_FUNCTION_ARGS)
 {
-	return return_entries(fcinfo, &pool_store, KIND_BIT(KIND_POOL), list_sessions);
+	return list_entries(fcinfo, &pool_store, KIND_POOL, list_tickets);
 }
 
-Datum
-morphreg_pool_holds_rows(PG_FUNCTION_ARGS)
+/* In one go, so that the positions are right.  Each waiter is a connection. */
+bool
+list_waiters(Partition *part, void *pool, void *listing)
 {
-	return return_entries(fcinfo, &pool_store, KIND_BIT(KIND_POOL), list_holds);
-}
+	int64 position = 0;
+	dlist_iter iter;
 
-Datum
-morphreg_pool_placements_rows(PG_FUNCTION_ARGS)
-{
-	return return_entries(fcinfo, &pool_store, KIND_BIT(KIND_NODE), list_placement);
+	dlist_foreach (iter, &((Pool *) pool)->waiters)
+	{
+		const Waiter *waiter = dlist_container(Waiter, link, iter.cur);
+		Row *row = new_pool_row(part, pool, listing);
+
+		row_add_cstring(row, "waiting");
+		row_add_int(row, ++position);
+		add_labels(row, part, waiter->labels);
+		row_add_int(row, waiter->pid);
+		row_add_int(row, waiter->since);
+		row_add_null(row);
+	}
+	return true;
 }

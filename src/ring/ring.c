@@ -9,7 +9,6 @@
 
 #include "core/pg/settings.h"
 #include "core/store/eviction.h"
-#include "core/store/timer.h"
 #include "primitives.h"
 #include "ring/ring.h"
 
@@ -17,12 +16,13 @@
 #define RING_BLOCK_SIZE 104
 
 #define MAX_RING_CAPACITY 1000000
+#define MEMBERS_PER_TIMER 16
 #define BY_LAST_ADMISSION 0
 
 typedef struct Ring
 {
 	Entry entry;
-	QueueNode recency;
+	EvictionNode recency;
 	Timer age;			/* never later than its oldest member's touch */
 	dlist_head members; /* oldest first; never empty while unlocked */
 	int32 nmembers;
@@ -58,7 +58,7 @@ oldest_member(Ring *ring)
 static void
 free_member(Partition *part, Ring *ring, Member *member)
 {
-	dlist_delete(&member->link);
+	walked_list_delete(part, &member->link);
 	ring->nmembers--;
 	blob_free(part->arena, &member->name);
 	entry_destroy(part, &member->entry);
@@ -66,28 +66,36 @@ free_member(Partition *part, Ring *ring, Member *member)
 }
 
 static void
-trim(Partition *part, Ring *ring, int capacity)
+free_if_empty(Partition *part, Ring *ring)
 {
-	while (ring->nmembers > capacity)
-		free_member(part, ring, oldest_member(ring));
-}
-
-static void
-free_ring(Partition *part, Ring *ring)
-{
-	trim(part, ring, 0);
-	queue_remove(&ring->recency);
+	if (ring->nmembers > 0)
+		return;
+	eviction_remove(part, &ring->recency);
 	timer_disarm(part, TIMER_AGE, &ring->age);
+	store_shrink(&ring_store, ring->entry.account);
 	entry_destroy(part, &ring->entry);
-	store_shrink(&ring_store);
 	store_count(&ring_store, METRIC_RINGS, -1);
 }
 
-static void
-free_if_empty(Partition *part, Ring *ring)
+/* Frees a batch of the oldest members beyond so many.  False if more remain. */
+static bool
+trim(Partition *part, Ring *ring, int capacity)
 {
-	if (ring->nmembers == 0)
-		free_ring(part, ring);
+	for (int i = 0; i < BATCH_SIZE && ring->nmembers > capacity; i++)
+		free_member(part, ring, oldest_member(ring));
+	return ring->nmembers <= capacity;
+}
+
+/* For a locked partition, which it may pause.  The ring is left with so many at most.
+ */
+static Ring *
+find_and_trim(Partition *part, const HashedName *name, int capacity)
+{
+	Ring *ring;
+
+	while ((ring = entry_find(part, name)) != NULL && !trim(part, ring, capacity))
+		partition_pause(part);
+	return ring;
 }
 
 static Ring *
@@ -100,7 +108,7 @@ create_ring(Partition *part, const HashedName *name)
 	ring = entry_create(part, name, sizeof(Ring));
 	if (ring == NULL)
 	{
-		store_shrink(&ring_store);
+		store_shrink(&ring_store, my_account);
 		return NULL;
 	}
 	dlist_init(&ring->members);
@@ -111,20 +119,21 @@ create_ring(Partition *part, const HashedName *name)
 
 /* The timer is not moved at each touch, so it may fire with nothing to expire. */
 static void
-expire_members(Partition *part, TimerKind kind, Timer *timer)
+expire_members(Partition *part, Timer *timer)
 {
 	Ring *ring = record_of(Ring, age, timer);
 	TimestampTz horizon = part->now - setting_duration(ring_ttl);
 
-	while (ring->nmembers > 0 && oldest_member(ring)->touched_at <= horizon)
+	for (int i = 0; i < MEMBERS_PER_TIMER && ring->nmembers > 0 &&
+					oldest_member(ring)->touched_at <= horizon;
+		 i++)
 	{
 		free_member(part, ring, oldest_member(ring));
 		store_count(&ring_store, METRIC_EXPIRED, 1);
 	}
 	if (ring->nmembers > 0)
 		timer_arm(part, TIMER_AGE, timer, oldest_member(ring)->touched_at);
-	else
-		free_ring(part, ring);
+	free_if_empty(part, ring);
 }
 
 /* False, with the ring as it was, if memory is full. */
@@ -143,7 +152,7 @@ touch_member(Partition *part, Ring *ring, const Reference *touch, int flags)
 		return false;
 
 	if (member != NULL)
-		dlist_delete(&member->link);
+		walked_list_delete(part, &member->link);
 	else if ((member = entry_create(part, &id, sizeof(Member))) != NULL)
 	{
 		ring->nmembers++;
@@ -165,24 +174,27 @@ touch_member(Partition *part, Ring *ring, const Reference *touch, int flags)
 	return true;
 }
 
-/* The ring being admitted to is spared: if it is the oldest, it loses one member. */
+/*
+ * A large ring goes a batch at a time.  The ring being admitted to is spared: if it is
+ * the oldest, it loses one member.
+ */
 static bool
 evict_oldest(const HashedName *spared)
 {
+	Eviction eviction = {.store = &ring_store,
+						 .queue = BY_LAST_ADMISSION,
+						 .node_offset = offsetof(Ring, recency),
+						 .victims = VICTIMS_ANY,
+						 .by_count = store_population(&ring_store) >= ring_max_actors};
 	Partition *part;
-	QueueNode *node = queue_lock_oldest(&ring_store, BY_LAST_ADMISSION, &part);
-	Ring *ring;
+	Ring *ring = eviction_lock_victim(&eviction, &part);
 
-	if (node == NULL)
+	if (ring == NULL)
 		return false;
-	ring = record_of(Ring, recency, node);
 	if (ring == entry_find(part, spared))
 		trim(part, ring, ring->nmembers - 1);
-	else
-	{
+	else if (trim(part, ring, 0))
 		store_count(&ring_store, METRIC_EVICTED, 1);
-		trim(part, ring, 0);
-	}
 	free_if_empty(part, ring);
 	partition_unlock(part);
 	return true;
@@ -199,11 +211,12 @@ try_apply(const HashedName *name, const Reference *touch, int flags)
 		ring = create_ring(part, name);
 	if (ring != NULL)
 	{
-		queue_push(part, BY_LAST_ADMISSION, &ring->recency, part->now);
+		eviction_add(part, BY_LAST_ADMISSION, &ring->entry, &ring->recency, part->now);
 		applied = touch_member(part, ring, touch, flags);
-		if (!(flags & TOUCH_NO_TRIM))
-			trim(part, ring, ring_capacity);
-		free_if_empty(part, ring);
+		if ((flags & TOUCH_NO_TRIM) || trim(part, ring, ring_capacity))
+			free_if_empty(part, ring);
+		else
+			find_and_trim(part, name, ring_capacity);
 	}
 	partition_unlock(part);
 	return applied;
@@ -231,16 +244,11 @@ ring_apply(const HashedName *ring, const Reference *touch, int flags)
 static Ring *
 lock_ring(const HashedName *name, Partition **part)
 {
-	Ring *ring;
-
 	store_sweep_step(&ring_store);
 	*part = partition_lock(partition_for(&ring_store, name));
-	ring = entry_find(*part, name);
 
 	/* The capacity may have been lowered. */
-	if (ring != NULL)
-		trim(*part, ring, ring_capacity);
-	return ring;
+	return find_and_trim(*part, name, ring_capacity);
 }
 
 bool
@@ -253,6 +261,20 @@ ring_exists(const HashedName *name)
 	return exists;
 }
 
+/* The members come oldest first, so this fills the array from its end. */
+static bool
+copy_member(Partition *part, void *node, void *arg)
+{
+	Member *member = record_of(Member, link, node);
+	References *all = arg;
+
+	*--all->items =
+		(Reference){entry_copy_name(part, &member->entry),
+					blob_copy(part->arena, member->name), member->touched_at};
+	all->count++;
+	return true;
+}
+
 /* Most recent first. */
 References
 ring_read(const HashedName *name)
@@ -260,19 +282,12 @@ ring_read(const HashedName *name)
 	Partition *part;
 	Ring *ring = lock_ring(name, &part);
 	References all = {0};
-	dlist_iter iter;
 
 	if (ring != NULL)
 	{
-		all.items = palloc(ring->nmembers * sizeof(Reference));
-		dlist_reverse_foreach (iter, &ring->members)
-		{
-			Member *member = dlist_container(Member, link, iter.cur);
-
-			all.items[all.count++] =
-				(Reference){entry_copy_name(part, &member->entry),
-							blob_copy(part->arena, member->name), member->touched_at};
-		}
+		all.items =
+			(Reference *) palloc(ring->nmembers * sizeof(Reference)) + ring->nmembers;
+		walk_list(part, &ring->members, (Walker){copy_member, &all});
 	}
 	partition_unlock(part);
 	return all;
@@ -298,14 +313,21 @@ ring_remove(const HashedName *name, Bytes id)
 	return member != NULL;
 }
 
+static void
+empty_ring(Partition *part, const HashedName *name)
+{
+	Ring *ring = find_and_trim(part, name, 0);
+
+	if (ring != NULL)
+		free_if_empty(part, ring);
+}
+
 void
 ring_remove_all(const HashedName *name)
 {
-	Partition *part;
-	Ring *ring = lock_ring(name, &part);
+	Partition *part = partition_lock(partition_for(&ring_store, name));
 
-	if (ring != NULL)
-		free_ring(part, ring);
+	empty_ring(part, name);
 	partition_unlock(part);
 }
 
@@ -320,17 +342,26 @@ ring_summarize(Partition *part, Entry *entry)
 	return summary;
 }
 
-static void
-purge_ring(Partition *part, Entry *entry, void *purge)
+static bool
+purge_ring(Partition *part, void *ring, void *removed)
 {
-	((Purge *) purge)->removed += ((Ring *) entry)->nmembers;
-	free_ring(part, (Ring *) entry);
+	NameBuffer buffer;
+	HashedName name = entry_name(part, ring, &buffer);
+
+	*(int64 *) removed += ((Ring *) ring)->nmembers;
+	empty_ring(part, &name);
+	return true;
 }
 
 static int64
-evictable_bytes(void)
+purge(Scope pattern, bool dropped)
 {
-	return arena_used(ring_store.shared->arena);
+	int64 removed = 0;
+
+	if (!dropped)
+		ring_drop_pending();
+	walk_entries(&ring_store, KIND_RING, pattern, (Walker){purge_ring, &removed});
+	return removed;
 }
 
 Store ring_store = {
@@ -346,12 +377,10 @@ Store ring_store = {
 					 [METRIC_EVICTED] = "evicted",
 					 [METRIC_EXPIRED] = "expired"},
 	.local_to_server = true,
-	.evictable_bytes = evictable_bytes,
+	.all_evictable = true,
+	.purge = purge,
+	.timer_fired = {[TIMER_AGE] = expire_members},
 	.max_age_ms = &ring_ttl,
-	.purge_kinds = KIND_BIT(KIND_RING),
-	.purge = purge_ring,
-	.purge_pending = ring_drop_pending,
-	.timer_fired = expire_members,
 };
 
 void

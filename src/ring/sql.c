@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "utils/lsyscache.h"
 
+#include "core/admin/listing.h"
 #include "ring/ring.h"
 
 PG_FUNCTION_INFO_V1(morphreg_ring_admit);
@@ -200,20 +201,21 @@ morphreg_ring_observe(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(count);
 }
 
-static void
-list_ring(Partition *part, Entry *entry, List **rows)
+static bool
+list_ring(Partition *part, void *entry, void *listing)
 {
 	RingSummary summary = ring_summarize(part, entry);
-	Row *row = new_row(rows);
+	Row *row = listing_row(listing);
 
 	row_add_bytes(row, summary.namespace);
 	row_add_bytes(row, summary.actor);
 	row_add_int(row, summary.nentries);
 	row_add_int(row, summary.touched_at);
+	return true;
 }
 
 Datum
 morphreg_rings_rows(PG_FUNCTION_ARGS)
 {
-	return return_entries(fcinfo, &ring_store, KIND_BIT(KIND_RING), list_ring);
+	return list_entries(fcinfo, &ring_store, KIND_RING, list_ring);
 }

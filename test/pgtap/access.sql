@@ -19,7 +19,7 @@ INSERT INTO levels VALUES
         pool_define, pool_drop, pool_open, pool_close, pool_maintain, pool_capacity, pool_admit,
         pool_requeue, pool_begin_pass, pool_withdraw, pool_next_read, pool_wait,
         pool_surface_waits, pools, pool_sessions, pool_sessions_rows, pool_holds,
-        pool_holds_rows, pool_placements, pool_placements_rows}'),
+        pool_holds_rows, pool_placements, pool_placements_rows, pool_nodes, pool_nodes_rows}'),
     (3, 'admin', '{reset, idem_forget, instance_evict, pool_evict, instances, instances_rows,
         rings, rings_rows, idem_keys, idem_keys_rows}'),
     (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts,

@@ -158,6 +158,7 @@ SELECT bag_has('SELECT name, columns FROM relations', $$VALUES
     ('pool_sessions',
      'identity, kind, slot, fence, node, run, branch, pid, lifetime, since, expires_at'),
     ('pool_holds', 'identity, state, position, node, run, branch, pid, since, hold'),
+    ('pool_nodes', 'node, run, state, identity, resume_bytes, surfaced_at, asked_at'),
     ('pool_placements', 'identity, node, run, branch, since, expires_at')$$,
     'and so are the columns of tables and views');
 

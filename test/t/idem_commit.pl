@@ -86,7 +86,7 @@ is(verdict($node, 'unheard'), '1 replay', 'a connection dropped after sending it
 my $cancelled = unconfirmed('cancelled');
 $cancelled->dbh->{PrintWarn} = 0;
 $cancelled->cancel->collect_sqlstate;
-is(verdict($node, 'cancelled'), '1 replay', 'a cancelled wait for the standby');
+is(verdict($node, 'cancelled'), '1 busy', 'a cancelled wait for the standby');
 
 {
 	my $idle = place('before');

@@ -1,13 +1,14 @@
 /*
  * launcher.c
- *	  Background workers that remove expired receipts.
+ *	  Background work in each database, on behalf of any primitive.
  *
- * A launcher, connected to no database, starts a sweeper in one database at a time.
- * DROP DATABASE and CREATE DATABASE ... TEMPLATE give other sessions five seconds to
- * leave, so a sweeper stays for about one, and comes back if there is more to do.
+ * A launcher, connected to no database, starts a sweeper in one database at a time, and
+ * the sweeper runs the jobs.  DROP DATABASE and CREATE DATABASE ... TEMPLATE give other
+ * sessions five seconds to leave, so a sweeper stays for about one, and comes back if
+ * there is more to do.  The launcher waits no longer than that for it.
  *
- * Commits note when their receipts expire, and the launcher acts on that.  Receipts
- * that came some other way, such as a restore, are found by a round of all databases.
+ * Primitives note when they will have work, and the launcher acts on that.  Work that
+ * came some other way, such as by a restore, is found by a round of all databases.
  */
 #include "postgres.h"
 
@@ -16,58 +17,86 @@
 #include "catalog/pg_database.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
+#include "replication/logicallauncher.h"
 #include "storage/ipc.h"
+#include "storage/latch.h"
 #include "tcop/tcopprot.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "core/admin/launcher.h"
+#include "core/durable/standby.h"
 #include "core/pg/settings.h"
-#include "idempotency/receipt.h"
+#include "core/store/store.h"
 
-#define LAUNCHER_NAP_MS 2000
-#define LAUNCHER_RESTART_SECONDS 10
-#define VISIT_USECS USECS_PER_SEC
+#define NAP_MS 2000
+#define VISIT_MS 1000
+#define RESTART_SECONDS 10
+#define MAX_JOBS 4
+
+/* Databases that share a slot are visited together. */
+#define NUM_SLOTS 1024
 
 /* datconnlimit of a database whose drop was interrupted. */
 #define INVALID_DATABASE (-2)
+
+typedef struct Agenda
+{
+	Latch *volatile launcher; /* NULL unless it is running */
+	volatile bool lacks_worker;
+	pg_atomic_uint64 due[NUM_SLOTS];
+	volatile Oid failed[NUM_SLOTS]; /* a database whose last visit ended in an error */
+} Agenda;
 
 /* What the launcher tells a sweeper. */
 typedef struct Visit
 {
 	Oid database;
 	Oid owner;
-	TimestampTz first_expiry; /* no receipt there expires earlier */
+	TimestampTz due; /* nothing there was due earlier */
 } Visit;
 
-static double sweep_interval;
-
-/* Databases that share a slot are visited together. */
-static pg_atomic_uint64 *
-expiry_slot(Oid database)
+/* A sweeper that the launcher has stopped waiting for. */
+typedef struct Straggler
 {
-	IdemShared *shared = idem_store.shared->extra;
+	Oid database;
+	BackgroundWorkerHandle *handle;
+} Straggler;
 
-	return &shared->next_expiry[database % NUM_EXPIRY_SLOTS];
+static Agenda *agenda;
+static double sweep_interval;
+static Job jobs[MAX_JOBS];
+static int njobs = 0;
+static List *stragglers = NIL;
+
+void
+launcher_add_job(Job job)
+{
+	Assert(njobs < MAX_JOBS);
+	jobs[njobs++] = job;
 }
 
-static void
-expect_in(Oid database, TimestampTz expiry)
+/* A job will have work in that database then.  Cannot fail. */
+void
+launcher_expect(Oid database, TimestampTz due)
 {
-	pg_atomic_uint64 *slot = expiry_slot(database);
+	pg_atomic_uint64 *slot = &agenda->due[database % NUM_SLOTS];
 	uint64 known = pg_atomic_read_u64(slot);
 
-	while (expiry < (TimestampTz) known &&
-		   !pg_atomic_compare_exchange_u64(slot, &known, expiry))
+	while (due < (TimestampTz) known &&
+		   !pg_atomic_compare_exchange_u64(slot, &known, due))
 		;
 }
 
-/* A committed receipt in this database expires then. */
+/* For work that is due, and should not wait for the end of a nap. */
 void
-sweeper_expect(TimestampTz expiry)
+launcher_hurry(void)
 {
-	expect_in(MyDatabaseId, expiry);
+	Latch *launcher = agenda->launcher;
+
+	if (launcher != NULL)
+		SetLatch(launcher);
 }
 
 static BackgroundWorker
@@ -87,57 +116,124 @@ describe_worker(const char *name, const char *function, int restart)
 
 /* False if there is no point in going on. */
 static bool
-sweep_batch(TimestampTz *next)
+run_batch(Job job, TimestampTz *next)
 {
-	bool swept = false;
+	bool ran = false;
 
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (extension_exists())
-		swept = receipts_remove_expired(next);
+		ran = job(next);
 	else
 		*next = NEVER;
 	PopActiveSnapshot();
 	CommitTransactionCommand();
-	return swept;
+	return ran;
+}
+
+/* One that fails is tried again in the next round of all databases. */
+static void
+note_outcome(int code, Datum arg)
+{
+	Oid database = DatumGetObjectId(arg);
+	volatile Oid *failed = &agenda->failed[database % NUM_SLOTS];
+
+	if (code != 0)
+		*failed = database;
+	else if (*failed == database)
+		*failed = InvalidOid;
+}
+
+static void
+force_setting(const char *name, const char *value)
+{
+	SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
 }
 
 void
 morphreg_sweeper_main(Datum arg)
 {
 	TimestampTz arrived;
-	TimestampTz next;
 	Visit visit;
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	memcpy(&visit, MyBgworkerEntry->bgw_extra, sizeof(Visit));
+	on_shmem_exit(note_outcome, ObjectIdGetDatum(visit.database));
+
+	/* Whatever the database's settings, wait for nobody and conflict with nobody. */
+	force_setting("lock_timeout", "500ms");
+	force_setting("synchronous_commit", "off");
+	force_setting("default_transaction_isolation", "read committed");
+	force_setting("default_transaction_read_only", "off");
+	force_setting("search_path", "");
 
 	/* So that the database's owner may end us, as DROP DATABASE ... FORCE does. */
 	MyProc->roleId = visit.owner;
 	BackgroundWorkerInitializeConnectionByOid(visit.database, InvalidOid, 0);
-
-	/* Whatever the database's settings, wait for nobody and conflict with nobody. */
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET,
-					PGC_S_OVERRIDE);
-	SetConfigOption("synchronous_commit", "off", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("lock_timeout", "500ms", PGC_SUSET, PGC_S_OVERRIDE);
-	SetConfigOption("search_path", "", PGC_SUSET, PGC_S_OVERRIDE);
+	force_setting("role", "none");
 
 	arrived = GetCurrentTimestamp();
-	next = visit.first_expiry;
-	while (sweep_batch(&next) && next <= arrived &&
-		   GetCurrentTimestamp() < arrived + VISIT_USECS)
-		;
-	sweeper_expect(next);
+	for (int i = 0; i < njobs; i++)
+	{
+		TimestampTz next = visit.due;
+
+		while (run_batch(jobs[i], &next) && next <= arrived &&
+			   !TimestampDifferenceExceeds(arrived, GetCurrentTimestamp(), VISIT_MS))
+			;
+		launcher_expect(visit.database, next);
+	}
 }
 
-/* A Visit for each. */
+/* Connecting would wait for a command such as an uncommitted ALTER DATABASE. */
+static bool
+is_locked(Oid database)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, database, 0);
+	if (LockAcquire(&tag, RowExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	LockRelease(&tag, RowExclusiveLock, false);
+	return false;
+}
+
+static bool
+has_stopped(BackgroundWorkerHandle *handle)
+{
+	pid_t pid;
+
+	return GetBackgroundWorkerPid(handle, &pid) == BGWH_STOPPED;
+}
+
+static bool
+has_straggler(Oid database)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach (cell, stragglers)
+	{
+		Straggler *straggler = lfirst(cell);
+
+		if (!has_stopped(straggler->handle))
+			found |= straggler->database == database;
+		else
+		{
+			stragglers = foreach_delete_current(stragglers, cell);
+			pfree(straggler->handle);
+			pfree(straggler);
+		}
+	}
+	return found;
+}
+
+/* A Visit for each database that is due.  Those that must wait stay due. */
 static List *
-list_databases(void)
+plan_visits(const TimestampTz due[NUM_SLOTS])
 {
 	MemoryContext caller = CurrentMemoryContext;
-	List *databases = NIL;
+	List *visits = NIL;
 	Relation catalog;
 	TableScanDesc scan;
 	HeapTuple tuple;
@@ -148,77 +244,104 @@ list_databases(void)
 	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
 	{
 		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+		Visit visit = {form->oid, form->datdba, due[form->oid % NUM_SLOTS]};
+		MemoryContext old;
 
-		if (form->datallowconn && form->datconnlimit != INVALID_DATABASE)
+		if (visit.due == NEVER || !form->datallowconn ||
+			form->datconnlimit == INVALID_DATABASE)
+			continue;
+		if (has_straggler(visit.database) || is_locked(visit.database))
 		{
-			MemoryContext old = MemoryContextSwitchTo(caller);
-			Visit *visit = palloc(sizeof(Visit));
-
-			*visit = (Visit){form->oid, form->datdba, NEVER};
-			databases = lappend(databases, visit);
-			MemoryContextSwitchTo(old);
+			launcher_expect(visit.database, visit.due);
+			continue;
 		}
+		old = MemoryContextSwitchTo(caller);
+		visits = lappend(visits, memcpy(palloc(sizeof(Visit)), &visit, sizeof(Visit)));
+		MemoryContextSwitchTo(old);
 	}
 	table_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(caller);
-	return databases;
+	return visits;
+}
+
+static void
+nap(long milliseconds)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 milliseconds, compat_wait_event("MorphregLauncher"));
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}
+
+/* Takes the handle over. */
+static void
+await_sweeper(Oid database, BackgroundWorkerHandle *handle)
+{
+	TimestampTz end =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), VISIT_MS * 3 / 2);
+	Straggler *straggler = palloc(sizeof(Straggler));
+
+	while (!has_stopped(handle) && GetCurrentTimestamp() < end)
+		nap(TimestampDifferenceMilliseconds(GetCurrentTimestamp(), end));
+	*straggler = (Straggler){database, handle};
+	stragglers = lappend(stragglers, straggler);
 }
 
 static void
 send_sweeper(const Visit *visit)
 {
-	static bool complained = false;
 	BackgroundWorker worker =
 		describe_worker("morphreg sweeper", "morphreg_sweeper_main", BGW_NEVER_RESTART);
+	MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
 	BackgroundWorkerHandle *handle;
 	bool started;
 
 	worker.bgw_notify_pid = MyProcPid;
 	memcpy(worker.bgw_extra, visit, sizeof(Visit));
-
 	started = RegisterDynamicBackgroundWorker(&worker, &handle);
-	if (started && WaitForBackgroundWorkerShutdown(handle) == BGWH_POSTMASTER_DIED)
-		proc_exit(1);
-	if (!started)
-		expect_in(visit->database, visit->first_expiry);
-	if (!started && !complained)
+	if (!started && !agenda->lacks_worker)
 		ereport(WARNING, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						  errmsg("morphreg has no worker to remove expired receipts"),
 						  errhint("Raise \"max_worker_processes\".")));
-	complained = !started;
+	agenda->lacks_worker = !started;
+	if (started)
+		await_sweeper(visit->database, handle);
+	else
+		launcher_expect(visit->database, visit->due);
+	MemoryContextSwitchTo(old);
 }
 
-static void
+/* False if nothing was due. */
+static bool
 visit_databases(bool all)
 {
 	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz due[NUM_EXPIRY_SLOTS];
+	TimestampTz due[NUM_SLOTS];
 	bool any = false;
 	ListCell *cell;
 
-	/* Cleared before the visit, so that no commit's note is lost. */
-	for (Oid slot = 0; slot < NUM_EXPIRY_SLOTS; slot++)
+	/* Cleared before the visit, so that no note is lost. */
+	for (int slot = 0; slot < NUM_SLOTS; slot++)
 	{
 		due[slot] = NEVER;
-		if (all || (TimestampTz) pg_atomic_read_u64(expiry_slot(slot)) <= now)
-			due[slot] = (TimestampTz) pg_atomic_exchange_u64(expiry_slot(slot), NEVER);
+		if (all || (TimestampTz) pg_atomic_read_u64(&agenda->due[slot]) <= now)
+			due[slot] = (TimestampTz) pg_atomic_exchange_u64(&agenda->due[slot], NEVER);
 		if (all)
 			due[slot] = DT_NOBEGIN;
 		any |= due[slot] != NEVER;
 	}
-	if (!any)
-		return;
+	if (any)
+		foreach (cell, plan_visits(due))
+			send_sweeper(lfirst(cell));
+	return any;
+}
 
-	foreach (cell, list_databases())
-	{
-		Visit *visit = lfirst(cell);
-
-		visit->first_expiry = due[visit->database % NUM_EXPIRY_SLOTS];
-		if (visit->first_expiry != NEVER)
-			send_sweeper(visit);
-	}
+static void
+sign_off(int code, Datum arg)
+{
+	agenda->launcher = NULL;
 }
 
 void
@@ -227,22 +350,24 @@ morphreg_launcher_main(Datum arg)
 	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "morphreg launcher",
 												  ALLOCSET_DEFAULT_SIZES);
 	TimestampTz last_round = 0;
-	long nap = LAUNCHER_NAP_MS;
+	bool has_backlog = false;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	on_shmem_exit(sign_off, 0);
+	agenda->launcher = MyLatch;
+
+	/* We start as the server begins to take writes, which is the moment to note. */
+	(void) may_be_unconfirmed(NEVER);
 
 	for (;;)
 	{
 		TimestampTz now;
 		bool round_is_due;
 
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, nap,
-						 compat_wait_event("MorphregLauncher"));
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
+		nap(has_backlog ? 0 : NAP_MS);
 		if (ConfigReloadPending)
 		{
 			ConfigReloadPending = false;
@@ -255,22 +380,57 @@ morphreg_launcher_main(Datum arg)
 		if (round_is_due)
 			last_round = now;
 		MemoryContextSwitchTo(context);
-		visit_databases(round_is_due);
-		MemoryContextReset(context);
 
 		/* A visit that ran out of time has left a backlog. */
-		nap = GetCurrentTimestamp() - now >= VISIT_USECS ? 0 : LAUNCHER_NAP_MS;
+		has_backlog = visit_databases(round_is_due) &&
+					  TimestampDifferenceExceeds(now, GetCurrentTimestamp(), VISIT_MS);
+		MemoryContextReset(context);
 	}
 }
 
-void
-sweeper_init(void)
+/* Why this database is not being swept, and what to do; NULL if it is. */
+const char *
+launcher_trouble(void)
 {
-	BackgroundWorker launcher = describe_worker(
-		"morphreg launcher", "morphreg_launcher_main", LAUNCHER_RESTART_SECONDS);
+	/* The logical replication launcher is always running too. */
+	int needed = 2 + (max_logical_replication_workers > 0);
 
+	if (max_worker_processes < needed || agenda->lacks_worker)
+		return psprintf("No background worker is free. Raise max_worker_processes (now "
+						"%d) to leave two for morphreg, and restart the server.",
+						max_worker_processes);
+	if (RecoveryInProgress())
+		return NULL;
+
+	/* The server may only just have started. */
+	for (int waited = 0; agenda->launcher == NULL && waited < VISIT_MS; waited += 10)
+		nap(10);
+	if (agenda->launcher == NULL)
+		return "The launcher is not running. Look for its error in the server log, or "
+			   "raise max_worker_processes and restart the server.";
+	if (agenda->failed[MyDatabaseId % NUM_SLOTS] == MyDatabaseId)
+		return "The last sweeper in this database failed. Its error is in the server "
+			   "log; another starts within morphreg.idem_sweep_interval.";
+	return NULL;
+}
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	agenda = memset(memory, 0, sizeof(Agenda));
+	for (int slot = 0; slot < NUM_SLOTS; slot++)
+		pg_atomic_init_u64(&agenda->due[slot], NEVER);
+}
+
+void
+launcher_init(void)
+{
+	BackgroundWorker launcher =
+		describe_worker("morphreg launcher", "morphreg_launcher_main", RESTART_SECONDS);
+
+	shmem_add((SharedArea){"morphreg_agenda", sizeof(Agenda), 0, 0, set_up});
 	define_time_setting("morphreg.idem_sweep_interval",
-						"How often every database is checked for expired receipts.",
+						"How often every database is checked for expired rows.",
 						&sweep_interval, MS_PER_MINUTE);
 
 	/* pg_upgrade must have the cluster to itself. */

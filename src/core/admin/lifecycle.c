@@ -30,7 +30,7 @@ static void
 purge(TxnAction *action)
 {
 	for (int i = 0; i < nstores; i++)
-		store_purge(stores[i], ((PendingPurge *) action)->pattern, true);
+		stores[i]->purge(((PendingPurge *) action)->pattern, true);
 }
 
 static void
@@ -98,7 +98,7 @@ run_utility(PlannedStmt *plan, const char *query, bool read_only_tree,
 		plan, query, read_only_tree, context, params, env, dest, completion);
 
 	if (discards)
-		holdings_end_session();
+		end_connection_tickets();
 	if (installs && extension_exists())
 	{
 		ids_reseed();

@@ -7,6 +7,8 @@
  * apply, and any number of claims cost the lock table nothing.  The lock is the
  * virtual transaction id's, since a claimant need not have a real one.
  * Subtransactions have no virtual id, so those that claim take a lock of their own.
+ * The lock table is everyone's, so past a limit a claim goes under the innermost lock
+ * that is held.  Its waiters then sleep on if just its own savepoint is rolled back.
  */
 #include "postgres.h"
 
@@ -19,6 +21,8 @@
 #include "core/pg/txn.h"
 
 #define CLAIM_LOCK_CLASS 0x6D72 /* "mr" */
+
+#define MAX_SUBTRANSACTION_LOCKS (max_locks_per_xact / 2)
 
 /* The open subtransactions that hold their lock, outermost first. */
 static List *locked_subxids = NIL;
@@ -53,7 +57,11 @@ prepare_claim(void)
 {
 	Claim claim = my_claim(GetCurrentSubTransactionId());
 
-	if (claim.subxid != TopSubTransactionId && !holds_lock(claim.subxid))
+	if (claim.subxid == TopSubTransactionId || holds_lock(claim.subxid))
+		return claim;
+	if (list_length(locked_subxids) >= MAX_SUBTRANSACTION_LOCKS)
+		claim.subxid = llast_int(locked_subxids);
+	else
 	{
 		LOCKTAG tag = subtransaction_tag(claim);
 		ResourceOwner owner = CurrentResourceOwner;
@@ -95,27 +103,32 @@ unlock_and_await_claim(Partition *part, Claim claim, Claim *awaited)
 	CHECK_FOR_INTERRUPTS();
 }
 
-void
-claims_end_subtransaction(SubTransactionId subxid, bool committed)
+/* Otherwise the lock would pass to the parent, and pile up there. */
+static void
+release_lock(SubTransactionId subxid)
 {
+	ResourceOwner owner = CurrentResourceOwner;
+	LOCKTAG tag;
+
 	if (!holds_lock(subxid))
 		return;
 	locked_subxids = list_delete_last(locked_subxids);
+	tag = subtransaction_tag(my_claim(subxid));
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	LockRelease(&tag, ExclusiveLock, false);
+	CurrentResourceOwner = owner;
+}
 
-	/* An abort releases it; a commit would hand it to the parent, to pile up there. */
-	if (committed)
-	{
-		LOCKTAG tag = subtransaction_tag(my_claim(subxid));
-		ResourceOwner owner = CurrentResourceOwner;
-
-		CurrentResourceOwner = CurTransactionResourceOwner;
-		LockRelease(&tag, ExclusiveLock, false);
-		CurrentResourceOwner = owner;
-	}
+/* The abort releases it. */
+static void
+forget_lock(SubTransactionId aborted)
+{
+	if (holds_lock(aborted))
+		locked_subxids = list_delete_last(locked_subxids);
 }
 
 void
-claims_end_transaction(void)
+claim_init(void)
 {
-	locked_subxids = NIL;
+	txn_listen((TxnListener){.release = release_lock, .rollback = forget_lock});
 }

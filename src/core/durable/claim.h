@@ -5,7 +5,7 @@
 #ifndef MORPHREG_CLAIM_H
 #define MORPHREG_CLAIM_H
 
-#include "core/store/store.h"
+#include "core/store/partition.h"
 
 /* A zeroed claim is nobody's. */
 typedef struct Claim
@@ -41,9 +41,8 @@ claims_equal(const Claim *a, const Claim *b)
 	return a->backend == b->backend && a->lxid == b->lxid && a->subxid == b->subxid;
 }
 
+extern void claim_init(void);
 extern Claim prepare_claim(void);
 extern void unlock_and_await_claim(Partition *part, Claim claim, Claim *awaited);
-extern void claims_end_subtransaction(SubTransactionId subxid, bool committed);
-extern void claims_end_transaction(void);
 
 #endif

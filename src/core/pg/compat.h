@@ -24,10 +24,14 @@
 	object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE)
 #define compat_target_rights(query)                                                    \
 	linitial_node(RTEPermissionInfo, (query)->rteperminfos)
+#define COMPAT_PERMISSION_PARAMETERS List *range_table, List *rights, bool report
+#define COMPAT_PERMISSION_ARGUMENTS range_table, rights, report
 #else
 #define compat_may_execute(function)                                                   \
 	pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE)
 #define compat_target_rights(query) linitial_node(RangeTblEntry, (query)->rtable)
+#define COMPAT_PERMISSION_PARAMETERS List *range_table, bool report
+#define COMPAT_PERMISSION_ARGUMENTS range_table, report
 #endif
 
 /* Backends are numbered from 0 to MaxBackends - 1. */
@@ -37,12 +41,14 @@
 #define compat_vxid(backend, lxid) ((VirtualTransactionId){(backend), (lxid)})
 #define compat_wait_event(name) WaitEventExtensionNew(name)
 #define compat_interval_is_infinite(interval) INTERVAL_NOT_FINITE(interval)
+#define compat_lock_is_mine(tag, mode) LockHeldByMe(tag, mode, false)
 #else
 #define compat_my_backend() ((int) MyBackendId - 1)
 #define compat_my_lxid() (MyProc->lxid)
 #define compat_vxid(backend, lxid) ((VirtualTransactionId){(backend) + 1, (lxid)})
 #define compat_wait_event(name) PG_WAIT_EXTENSION
 #define compat_interval_is_infinite(interval) false
+#define compat_lock_is_mine(tag, mode) LockHeldByMe(tag, mode)
 #endif
 
 #if PG_VERSION_NUM >= 180000

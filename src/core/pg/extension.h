@@ -21,11 +21,23 @@ make_scope(Oid database, Oid extension)
 	return (uint64) database << 32 | extension;
 }
 
+static inline Oid
+scope_database(Scope scope)
+{
+	return (Oid) (scope >> 32);
+}
+
 /* A pattern with no extension OID covers its whole database. */
+static inline bool
+scope_is_database(Scope pattern)
+{
+	return (Oid) pattern == InvalidOid;
+}
+
 static inline bool
 scope_matches(Scope pattern, Scope scope)
 {
-	return pattern == scope || pattern == make_scope(scope >> 32, InvalidOid);
+	return pattern == scope || pattern == make_scope(scope_database(scope), InvalidOid);
 }
 
 extern bool extension_exists(void);

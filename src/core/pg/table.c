@@ -11,7 +11,6 @@
 
 #include "access/table.h"
 #include "storage/lmgr.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "core/pg/extension.h"
@@ -20,10 +19,8 @@
 static Oid
 table_oid(const TableSpec *spec)
 {
-	Oid oid = spec->oid;
+	Oid oid = own_table_oid(spec);
 
-	if (!OidIsValid(oid))
-		oid = get_relname_relid(spec->name, extension_schema());
 	if (!OidIsValid(oid) && !extension_exists())
 		report_not_installed();
 	if (!OidIsValid(oid))

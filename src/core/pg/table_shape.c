@@ -22,6 +22,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "core/pg/extension.h"
 #include "core/pg/table_shape.h"
 
 List *own_tables = NIL;
@@ -54,8 +55,18 @@ own_table_register(TableSpec *spec)
 
 	if (own_tables == NIL)
 		CacheRegisterRelcacheCallback(forget_shapes, 0);
+	spec->number = list_length(own_tables);
+	Assert(spec->number < MAX_OWN_TABLES);
 	own_tables = lappend(own_tables, spec);
 	MemoryContextSwitchTo(old);
+}
+
+/* InvalidOid if there is none.  It stays valid only once the table is locked. */
+Oid
+own_table_oid(const TableSpec *spec)
+{
+	return OidIsValid(spec->oid) ? spec->oid
+								 : get_relname_relid(spec->name, extension_schema());
 }
 
 void

@@ -11,6 +11,7 @@
 #include "core/pg/compat.h"
 #include "core/pg/rows.h"
 
+#define MAX_OWN_TABLES 12
 #define MAX_TABLE_INDEXES 8
 
 #define WRITE_BIT(command) (1U << (command))
@@ -45,12 +46,14 @@ typedef struct TableSpec
 	int ncolumns;
 	const IndexSpec *indexes; /* the primary key first */
 	int nindexes;
-	uint32 writes; /* the commands that morphreg runs on it */
+	uint32 writes;	/* the commands that morphreg runs on it */
+	bool is_cached; /* so memory has to follow what others write to it */
 
 	/* The function of a trigger "append_only" that must be in force, or NULL. */
 	const char *append_only;
 
 	/* Set by core.  The shape is known while the OID is. */
+	int number;
 	Oid oid;
 	TableShape shape;
 } TableSpec;
@@ -59,6 +62,7 @@ typedef struct TableSpec
 extern List *own_tables;
 
 extern void own_table_register(TableSpec *spec);
+extern Oid own_table_oid(const TableSpec *spec);
 extern TableShape table_shape(Relation relation, TableSpec *spec);
 extern void refuse_interference(Relation relation, CmdType command);
 extern compat_noreturn void refuse_table(Relation relation, const char *problem,

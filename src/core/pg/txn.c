@@ -9,12 +9,21 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "core/durable/claim.h"
 #include "core/pg/txn.h"
-#include "core/store/wait.h"
-#include "core/ticket/lifetime.h"
+
+#define MAX_LISTENERS 8
+
+static TxnListener listeners[MAX_LISTENERS];
+static int nlisteners = 0;
+
+#define TELL_LISTENERS(event, ...)                                                     \
+	for (const TxnListener *each = listeners; each < listeners + nlisteners; each++)   \
+		if (each->event != NULL)                                                       \
+	each->event(__VA_ARGS__)
 
 static dlist_head actions = DLIST_STATIC_INIT(actions);
 
@@ -32,6 +41,31 @@ static int nowners = 0;
 
 /* Transactions that never call morphreg pay for a test of this, and no more. */
 static bool used = false;
+
+static bool committing = false;
+
+/* At start-up.  Listeners hear only of transactions that have been marked as used. */
+void
+txn_listen(TxnListener listener)
+{
+	Assert(nlisteners < MAX_LISTENERS);
+	listeners[nlisteners++] = listener;
+}
+
+/* True while pre_commit callbacks run. */
+bool
+txn_is_committing(void)
+{
+	return committing;
+}
+
+/* One that applies another server's changes.  It counts as used. */
+bool
+txn_is_replicating(void)
+{
+	return IsBackgroundWorker &&
+		   SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA;
+}
 
 void
 txn_mark_used(void)
@@ -84,6 +118,7 @@ void
 txn_add(TxnAction *action, const TxnActionType *type)
 {
 	action->type = type;
+	action->pre_committed = false;
 	action->subxid = GetCurrentSubTransactionId();
 	push_owner(action->subxid);
 	dlist_push_tail(&actions, &action->link);
@@ -106,7 +141,7 @@ txn_pass_to_parent(TxnAction *action)
 static void
 roll_back(SubTransactionId aborted)
 {
-	stop_waiting();
+	TELL_LISTENERS(unwind);
 	while (!dlist_is_empty(&actions))
 	{
 		TxnAction *action = dlist_tail_element(TxnAction, link, &actions);
@@ -117,21 +152,37 @@ roll_back(SubTransactionId aborted)
 		if (action->type->rollback)
 			action->type->rollback(action, aborted);
 	}
-	holdings_roll_back(aborted);
+	TELL_LISTENERS(rollback, aborted);
 }
 
-static void
-pre_commit(void)
+/* False if there was nothing left to do. */
+static bool
+pre_commit_actions(void)
 {
+	bool ran = false;
 	dlist_iter iter;
 
 	dlist_foreach (iter, &actions)
 	{
 		TxnAction *action = dlist_container(TxnAction, link, iter.cur);
 
-		if (action->type->pre_commit)
+		if (action->type->pre_commit && !action->pre_committed)
+		{
+			ran = action->pre_committed = true;
 			action->type->pre_commit(action);
+		}
 	}
+	return ran;
+}
+
+/* The server has fired its deferred triggers already, and our writes may queue more. */
+static void
+pre_commit(void)
+{
+	used = committing = true;
+	while (pre_commit_actions())
+		AfterTriggerFireDeferred();
+	TELL_LISTENERS(pre_commit);
 }
 
 /* Tickets come last, so that a change is published before what it held is passed on. */
@@ -146,16 +197,19 @@ commit(void)
 		if (action->type->commit)
 			action->type->commit(action);
 	}
-	holdings_commit();
+	TELL_LISTENERS(commit);
 }
 
 /* Shared memory would not survive a restart between PREPARE and COMMIT PREPARED. */
 static void
 check_preparable(void)
 {
-	bool preparable = !holdings_depend_on_commit();
+	bool preparable = true;
 	dlist_iter iter;
 
+	for (int i = 0; i < nlisteners; i++)
+		if (listeners[i].depends_on_commit)
+			preparable &= !listeners[i].depends_on_commit();
 	dlist_foreach (iter, &actions)
 		preparable &= dlist_container(TxnAction, link, iter.cur)->type->dispensable;
 	if (!preparable)
@@ -169,7 +223,7 @@ check_preparable(void)
 static void
 transaction_event(XactEvent event, void *arg)
 {
-	if (likely(!used))
+	if (likely(!used) && !(event == XACT_EVENT_PRE_COMMIT && txn_is_replicating()))
 		return;
 
 	switch (event)
@@ -191,11 +245,10 @@ transaction_event(XactEvent event, void *arg)
 			roll_back(TopSubTransactionId);
 			break;
 	}
-	claims_end_transaction();
 	owners = first_owners;
 	max_owners = lengthof(first_owners);
 	nowners = 0;
-	used = false;
+	used = committing = false;
 }
 
 static void
@@ -220,7 +273,10 @@ subtransaction_event(SubXactEvent event, SubTransactionId subxid,
 		nowners--;
 		push_owner(parent);
 	}
-	claims_end_subtransaction(subxid, event == SUBXACT_EVENT_COMMIT_SUB);
+	if (event == SUBXACT_EVENT_COMMIT_SUB)
+	{
+		TELL_LISTENERS(release, subxid);
+	}
 }
 
 void

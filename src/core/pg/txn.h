@@ -15,7 +15,7 @@ typedef struct TxnAction TxnAction;
  */
 typedef struct TxnActionType
 {
-	/* In call order, before the commit record. */
+	/* In call order, before the commit record.  May run triggers, which add actions. */
 	void (*pre_commit)(TxnAction *action);
 	/* In call order, once the commit is visible. */
 	void (*commit)(TxnAction *action);
@@ -31,10 +31,30 @@ struct TxnAction
 	dlist_node link;
 	const TxnActionType *type;
 	SubTransactionId subxid; /* the one that added it, which may have ended */
+	bool pre_committed;
 };
 
+/* For a module that keeps track of its own work.  Any member may be NULL. */
+typedef struct TxnListener
+{
+	/* These run after the actions' callbacks of the same name. */
+	void (*pre_commit)(void);
+	void (*commit)(void);
+	void (*rollback)(SubTransactionId aborted);
+
+	/* First of all in a rollback: leaves whatever an error may have interrupted. */
+	void (*unwind)(void);
+	/* A subtransaction has committed. */
+	void (*release)(SubTransactionId subxid);
+	/* True refuses PREPARE TRANSACTION. */
+	bool (*depends_on_commit)(void);
+} TxnListener;
+
 extern void txn_init(void);
+extern void txn_listen(TxnListener listener);
 extern void txn_mark_used(void);
+extern bool txn_is_committing(void);
+extern bool txn_is_replicating(void);
 extern void txn_add(TxnAction *action, const TxnActionType *type);
 extern SubTransactionId txn_owner(const TxnAction *action);
 extern void txn_remove(TxnAction *action);

@@ -7,17 +7,21 @@
  *
  * Free blocks sit on several lists, each behind a spinlock.  A backend frees to its
  * own list, and turns to the others only when the arena has nothing else left.
- * Only blob_copy() can throw.
+ *
+ * The last blocks are a reserve for databases that hold little, so that one which has
+ * filled the arena shuts out only itself.  Only blob_copy() can throw.
  */
 #include "postgres.h"
 
-#include "port/atomics.h"
-#include "storage/spin.h"
-
-#include "core/pg/compat.h"
 #include "core/store/arena.h"
+#include "core/store/shmem.h"
 
 #define NUM_FREE_LISTS 32
+#define RESERVE_LIST NUM_FREE_LISTS
+#define MIN_RESERVE_BLOCKS 16
+
+/* An account may draw on the reserve until it has this many times what is left. */
+#define RESERVE_RATIO 4
 
 /* A longer chain is not started unless it looks likely to fit. */
 #define SHORT_CHAIN_BLOCKS 8
@@ -29,60 +33,118 @@ typedef struct ArenaBlock
 	char data[FLEXIBLE_ARRAY_MEMBER];
 } ArenaBlock;
 
-typedef union FreeList
+typedef struct FreeList
 {
-	struct
-	{
-		slock_t mutex;
-		BlockRef head;			/* guarded by mutex */
-		pg_atomic_uint32 count; /* written under mutex, read without */
-	};
-	char pad[PG_CACHE_LINE_SIZE];
-} FreeList;
+	slock_t mutex; /* guards changes to the rest */
+	BlockRef head;
+	uint32 count;
+
+	/* Blocks taken here, less those freed here.  Only the sum over all lists counts. */
+	uint32 charged[NUM_ACCOUNTS];
+} pg_attribute_aligned(PG_CACHE_LINE_SIZE) FreeList;
 
 struct Arena
 {
-	FreeList lists[NUM_FREE_LISTS];
+	FreeList lists[NUM_FREE_LISTS + 1];
 	uint32 block_size;
-	uint32 nblocks;
+	uint32 nblocks;	  /* without the reserve */
+	uint32 nreserved; /* which follow them */
+	BlockRef reserve_start;
 	pg_atomic_uint32 ntouched; /* later blocks were never used, nor paged in */
 };
 
-#define FIRST_BLOCK_OFFSET CACHELINEALIGN(sizeof(Arena))
+/* See spare_blocks_use(). */
+static Blob *spare_in_use = NULL;
 
-Arena *
-arena_create(void *memory, size_t size, uint32 block_size)
+Size
+arena_overhead(void)
 {
-	Arena *arena = memory;
+	return sizeof(Arena);
+}
+
+static ArenaBlock *
+nth_block(Arena *arena, uint32 n)
+{
+	return (ArenaBlock *) ((char *) (arena + 1) + (size_t) n * arena->block_size);
+}
+
+static inline void
+push_free(Arena *arena, FreeList *list, ArenaBlock *block)
+{
+	block->next = list->head;
+	list->head = block_ref(arena, block);
+	list->count++;
+}
+
+/* The memory has arena_overhead() bytes more than "size". */
+Arena *
+arena_create(void *memory, size_t size, uint32 block_size, double reserved_part)
+{
+	Arena *arena = memset(memory, 0, sizeof(Arena));
+	uint32 total = size / block_size;
 
 	Assert(block_size % BLOCK_ALIGN == 0);
 	arena->block_size = block_size;
-	arena->nblocks = (size - FIRST_BLOCK_OFFSET) / block_size;
+	if (reserved_part > 0)
+		arena->nreserved = Max((uint32) (total * reserved_part), MIN_RESERVE_BLOCKS);
+	arena->nblocks = total - arena->nreserved;
+	arena->reserve_start = block_ref(arena, nth_block(arena, arena->nblocks));
 	pg_atomic_init_u32(&arena->ntouched, 0);
-	for (int i = 0; i < NUM_FREE_LISTS; i++)
-	{
+	for (int i = 0; i <= RESERVE_LIST; i++)
 		SpinLockInit(&arena->lists[i].mutex);
-		arena->lists[i].head = 0;
-		pg_atomic_init_u32(&arena->lists[i].count, 0);
-	}
+	for (uint32 n = arena->nblocks; n < total; n++)
+		push_free(arena, &arena->lists[RESERVE_LIST], nth_block(arena, n));
 	return arena;
 }
 
-/* Exact when nothing else is running. */
+/* This and the other sums are exact when nothing else is running. */
 static int64
-blocks_in_use(Arena *arena)
+ordinary_blocks_free(Arena *arena)
 {
-	int64 used = pg_atomic_read_u32(&arena->ntouched);
+	int64 nfree = arena->nblocks - pg_atomic_read_u32(&arena->ntouched);
 
 	for (int i = 0; i < NUM_FREE_LISTS; i++)
-		used -= pg_atomic_read_u32(&arena->lists[i].count);
-	return Max(used, 0);
+		nfree += arena->lists[i].count;
+	return Min(nfree, arena->nblocks);
 }
 
 int64
 arena_used(Arena *arena)
 {
-	return blocks_in_use(arena) * arena->block_size;
+	return (arena->nblocks - ordinary_blocks_free(arena) + arena->nreserved -
+			arena->lists[RESERVE_LIST].count) *
+		   arena->block_size;
+}
+
+int64
+account_blocks(Arena *arena, int account)
+{
+	uint32 sum = 0;
+
+	for (int i = 0; i <= RESERVE_LIST; i++)
+		sum += arena->lists[i].charged[account];
+	return Max((int32) sum, 0);
+}
+
+/* How many of the reserve's blocks this backend could take, after so many others. */
+static int64
+reserve_allowance(Arena *arena, int64 taken_first)
+{
+	int64 slack =
+		(int64) arena->lists[RESERVE_LIST].count * RESERVE_RATIO - taken_first;
+
+	if (slack > 0)
+		slack -= account_blocks(arena, my_account);
+	return Max(slack, 0) / (RESERVE_RATIO + 1);
+}
+
+/* For this backend's account. */
+int64
+arena_blocks_left(Arena *arena)
+{
+	int64 ordinary = ordinary_blocks_free(arena);
+
+	return ordinary + reserve_allowance(arena, ordinary);
 }
 
 static uint32
@@ -92,47 +154,57 @@ block_payload(const Arena *arena)
 }
 
 int64
+value_blocks(const Arena *arena, size_t len)
+{
+	return (int64) ((len + block_payload(arena) - 1) / block_payload(arena));
+}
+
+int64
 blob_blocks(const Arena *arena, Blob blob)
 {
-	return (blob.size + block_payload(arena) - 2) / block_payload(arena);
+	return blob_is_null(blob) ? 0 : value_blocks(arena, blob.size - 1);
 }
 
 /* Would a value fit if so many blocks were freed?  If not, evicting is only harm. */
 bool
 arena_could_hold(Arena *arena, size_t len, int64 evictable_blocks)
 {
-	int64 kept = Max(blocks_in_use(arena) - evictable_blocks, 0);
-
-	return (int64) (len / block_payload(arena)) < arena->nblocks - kept;
+	return value_blocks(arena, len) <=
+		   Min(arena_blocks_left(arena) + evictable_blocks, arena->nblocks);
 }
 
-static ArenaBlock *
+static inline ArenaBlock *
 pop_free(Arena *arena, FreeList *list)
 {
 	ArenaBlock *block = NULL;
 
-	if (pg_atomic_read_u32(&list->count) == 0)
+	if (list->count == 0)
 		return NULL;
 	SpinLockAcquire(&list->mutex);
 	if (list->head != 0)
 	{
 		block = block_at(arena, list->head);
 		list->head = block->next;
-		pg_atomic_write_u32(&list->count, pg_atomic_read_u32(&list->count) - 1);
+		list->count--;
+		list->charged[my_account]++;
 	}
 	SpinLockRelease(&list->mutex);
 	return block;
 }
 
 static ArenaBlock *
-take_untouched(Arena *arena)
+take_untouched(Arena *arena, FreeList *list)
 {
 	uint32 n = pg_atomic_read_u32(&arena->ntouched);
 
 	while (n < arena->nblocks)
 		if (pg_atomic_compare_exchange_u32(&arena->ntouched, &n, n + 1))
-			return (ArenaBlock *) ((char *) arena + FIRST_BLOCK_OFFSET +
-								   (size_t) n * arena->block_size);
+		{
+			SpinLockAcquire(&list->mutex);
+			list->charged[my_account]++;
+			SpinLockRelease(&list->mutex);
+			return nth_block(arena, n);
+		}
 	return NULL;
 }
 
@@ -142,17 +214,31 @@ my_list(void)
 	return (uint32) compat_my_backend() % NUM_FREE_LISTS;
 }
 
-static ArenaBlock *
-take_block(Arena *arena)
+static pg_noinline ArenaBlock *
+take_block_elsewhere(Arena *arena, uint32 mine)
 {
-	uint32 mine = my_list();
-	ArenaBlock *block = pop_free(arena, &arena->lists[mine]);
+	ArenaBlock *block = take_untouched(arena, &arena->lists[mine]);
 
-	if (block == NULL)
-		block = take_untouched(arena);
 	for (uint32 i = 1; block == NULL && i < NUM_FREE_LISTS; i++)
 		block = pop_free(arena, &arena->lists[(mine + i) % NUM_FREE_LISTS]);
+	if (block == NULL && reserve_allowance(arena, 0) > 0)
+		block = pop_free(arena, &arena->lists[RESERVE_LIST]);
 	return block;
+}
+
+static inline ArenaBlock *
+take_block(Arena *arena)
+{
+	ArenaBlock *block;
+
+	if (unlikely(spare_in_use != NULL) && spare_in_use->first != 0)
+	{
+		block = block_at(arena, spare_in_use->first);
+		spare_in_use->first = block->next;
+		return block;
+	}
+	block = pop_free(arena, &arena->lists[my_list()]);
+	return block ? block : take_block_elsewhere(arena, my_list());
 }
 
 /* A zeroed block, or NULL when the arena is full. */
@@ -167,36 +253,38 @@ block_alloc(Arena *arena)
 }
 
 void
-block_free(Arena *arena, void *block)
+block_free(Arena *arena, void *block, int account)
 {
-	FreeList *list = &arena->lists[my_list()];
+	bool reserved = block_ref(arena, block) >= arena->reserve_start;
+	FreeList *list = &arena->lists[reserved ? RESERVE_LIST : my_list()];
 
-#ifdef CLOBBER_FREED_MEMORY
+#ifdef USE_ASSERT_CHECKING
 	/* Memory checkers cannot see into the arena; make stale pointers crash. */
 	memset(block, 0x7F, arena->block_size);
 #endif
 	SpinLockAcquire(&list->mutex);
-	((ArenaBlock *) block)->next = list->head;
-	list->head = block_ref(arena, block);
-	pg_atomic_write_u32(&list->count, pg_atomic_read_u32(&list->count) + 1);
+	push_free(arena, list, block);
+	list->charged[account]--;
 	SpinLockRelease(&list->mutex);
 }
 
-/* Overwrites *blob without freeing it.  If the value does not fit, leaves it NULL. */
-bool
-blob_store(Arena *arena, Blob *blob, Bytes value)
+/* With no data, the blocks are left as they are. */
+static bool
+store_chain(Arena *arena, Blob *blob, const char *data, uint32 len)
 {
 	uint32 payload = block_payload(arena);
 	BlockRef *link = &blob->first;
 
-	*blob = NO_BLOB;
-	if (value.data == NULL)
-		return true;
-	if (value.len > SHORT_CHAIN_BLOCKS * payload &&
-		!arena_could_hold(arena, value.len, 0))
+	*blob = (Blob){.size = len + 1, .account = my_account};
+	if ((uint32) blob->size != len + 1 ||
+		(len > SHORT_CHAIN_BLOCKS * payload && !spare_in_use &&
+		 !arena_could_hold(arena, len, 0)))
+	{
+		*blob = NO_BLOB;
 		return false;
+	}
 
-	for (uint32 done = 0; done < value.len; done += payload)
+	for (uint32 done = 0; done < len; done += payload)
 	{
 		ArenaBlock *block = take_block(arena);
 
@@ -206,12 +294,20 @@ blob_store(Arena *arena, Blob *blob, Bytes value)
 			return false;
 		}
 		block->next = 0;
-		memcpy(block->data, value.data + done, Min(payload, value.len - done));
+		if (data != NULL)
+			memcpy(block->data, data + done, Min(payload, len - done));
 		*link = block_ref(arena, block);
 		link = &block->next;
 	}
-	blob->size = value.len + 1;
 	return true;
+}
+
+/* Overwrites *blob without freeing it.  If the value does not fit, leaves it NULL. */
+bool
+blob_store(Arena *arena, Blob *blob, Bytes value)
+{
+	*blob = NO_BLOB;
+	return value.data == NULL || store_chain(arena, blob, value.data, value.len);
 }
 
 void
@@ -222,7 +318,7 @@ blob_free(Arena *arena, Blob *blob)
 		ArenaBlock *block = block_at(arena, ref);
 
 		ref = block->next;
-		block_free(arena, block);
+		block_free(arena, block, blob->account);
 	}
 	*blob = NO_BLOB;
 }
@@ -235,7 +331,7 @@ blob_equals(Arena *arena, Blob blob, Bytes value)
 
 	if (value.data == NULL)
 		return blob_is_null(blob);
-	if (blob.size != value.len + 1)
+	if ((uint32) blob.size != value.len + 1)
 		return false;
 	for (uint32 done = 0; done < value.len; done += payload)
 	{
@@ -274,4 +370,18 @@ blob_copy(Arena *arena, Blob blob)
 	buffer = palloc(blob.size);
 	blob_read(arena, blob, buffer);
 	return bytes_of(buffer, blob.size - 1);
+}
+
+/* Sets blocks aside for a later call, which must not fail.  blob_free() ends that. */
+bool
+spare_blocks_take(Arena *arena, Blob *spare, int64 nblocks)
+{
+	return store_chain(arena, spare, NULL, nblocks * block_payload(arena));
+}
+
+/* Allocations draw on these first, until a call with NULL.  Throw nothing between. */
+void
+spare_blocks_use(Blob *spare)
+{
+	spare_in_use = spare;
 }

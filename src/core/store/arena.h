@@ -6,6 +6,7 @@
 #define MORPHREG_ARENA_H
 
 #include "core/pg/bytes.h"
+#include "core/store/scope.h"
 
 typedef struct Arena Arena;
 
@@ -14,14 +15,15 @@ typedef uint32 BlockRef;
 
 #define BLOCK_ALIGN 8
 
-/* A value of any length, in a chain of blocks.  All zeroes is SQL NULL. */
+/* A value of up to 64 MB, in a chain of blocks.  All zeroes is SQL NULL. */
 typedef struct Blob
 {
 	BlockRef first;
-	uint32 size; /* the length plus one */
+	uint32 size : 32 - ACCOUNT_BITS; /* the length plus one */
+	uint32 account : ACCOUNT_BITS;
 } Blob;
 
-#define NO_BLOB ((Blob){0, 0})
+#define NO_BLOB ((Blob){0, 0, 0})
 
 static inline void *
 block_at(Arena *arena, BlockRef ref)
@@ -41,18 +43,27 @@ blob_is_null(Blob blob)
 	return blob.size == 0;
 }
 
-extern Arena *arena_create(void *memory, size_t size, uint32 block_size);
+extern Size arena_overhead(void);
+extern Arena *arena_create(void *memory, size_t size, uint32 block_size,
+						   double reserved_part);
 extern int64 arena_used(Arena *arena);
+extern int64 account_blocks(Arena *arena, int account);
+extern int64 arena_blocks_left(Arena *arena);
+extern int64 value_blocks(const Arena *arena, size_t len);
 extern int64 blob_blocks(const Arena *arena, Blob blob);
 extern bool arena_could_hold(Arena *arena, size_t len, int64 evictable_blocks);
 
+/* Blocks are charged to this backend's account. */
 extern void *block_alloc(Arena *arena);
-extern void block_free(Arena *arena, void *block);
+extern void block_free(Arena *arena, void *block, int account);
 
 extern bool blob_store(Arena *arena, Blob *blob, Bytes value);
 extern void blob_free(Arena *arena, Blob *blob);
 extern bool blob_equals(Arena *arena, Blob blob, Bytes value);
 extern void blob_read(Arena *arena, Blob blob, char *buffer);
 extern Bytes blob_copy(Arena *arena, Blob blob);
+
+extern bool spare_blocks_take(Arena *arena, Blob *spare, int64 nblocks);
+extern void spare_blocks_use(Blob *spare);
 
 #endif

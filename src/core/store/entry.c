@@ -1,18 +1,22 @@
 /*
  * entry.c
- *	  Records found by name: a hash table with fixed buckets in each partition.
+ *	  Records found by name: a hash table with a fixed number of buckets.
  */
 #include "postgres.h"
 
 #include "common/hashfn.h"
-#include "utils/memutils.h"
 
 #include "core/store/entry.h"
 
-static inline BlockRef *
-bucket_of(Partition *part, uint32 hash)
+StaticAssertDecl(sizeof(NameBuffer) < 1 << 12, "a name's length must fit in an entry");
+
+/* The same in every partition, so that one look finds a name wherever it is. */
+static inline Bucket
+bucket_of(Store *store, uint32 tag)
 {
-	return &part->buckets[((uint64) hash * part->nbuckets) >> 32];
+	uint64 hash = tag - tag % NUM_PARTITIONS;
+
+	return bucket_at(&store->entries, (hash * store->entries.count) >> 32);
 }
 
 static inline char *
@@ -24,7 +28,7 @@ inline_name(const Entry *entry)
 static inline uint32
 inline_len(const Partition *part, const Entry *entry)
 {
-	uint32 room = store_of(part)->block_size - entry->name_words * BLOCK_ALIGN;
+	uint32 room = part->store->block_size - entry->name_words * BLOCK_ALIGN;
 
 	return Min(room, entry->name_len);
 }
@@ -32,16 +36,18 @@ inline_len(const Partition *part, const Entry *entry)
 static inline Blob
 spilled_name(const Partition *part, const Entry *entry)
 {
-	return (Blob){entry->spill, entry->name_len - inline_len(part, entry) + 1};
+	return (Blob){entry->spill, entry->name_len - inline_len(part, entry) + 1,
+				  entry->account};
 }
 
+/* For an entry with the name's tag. */
 static bool
 has_name(Partition *part, const Entry *entry, const HashedName *name)
 {
 	uint32 len;
 
-	if (entry->hash != (uint32) name->hash || entry->space != name->space ||
-		entry->kind != name->kind || entry->name_len != name->bytes.len)
+	if (entry->space != name->space || entry->kind != name->kind ||
+		entry->name_len != name->bytes.len)
 		return false;
 	len = inline_len(part, entry);
 	return memcmp(inline_name(entry), name->bytes.data, len) == 0 &&
@@ -53,55 +59,58 @@ has_name(Partition *part, const Entry *entry, const HashedName *name)
 void *
 entry_find(Partition *part, const HashedName *name)
 {
-	for (BlockRef ref = *bucket_of(part, name->hash); ref != 0;)
+	uint32 tag = name_tag(part, name);
+	Bucket bucket = bucket_of(part->store, tag);
+	BlockRef ref;
+
+	/* Nobody else can be adding to our partition. */
+	AssertLocked(part);
+	if (*bucket.head == 0)
+		return NULL;
+
+	SpinLockAcquire(bucket.mutex);
+	for (ref = *bucket.head; ref != 0;)
 	{
 		Entry *entry = block_at(part->arena, ref);
 
-		if (has_name(part, entry, name))
-			return entry;
+		if (entry->tag == tag && has_name(part, entry, name))
+			break;
 		ref = entry->next;
 	}
-	return NULL;
+	SpinLockRelease(bucket.mutex);
+	return ref != 0 ? block_at(part->arena, ref) : NULL;
 }
 
 /*
  * For a name that may be in any partition: the first one after this (or NULL) that is
- * worth locking.  Needs no lock.  Those it skips had no such entry a moment ago.
+ * worth locking.  Those that it skips had no such entry a moment ago.
  */
 Partition *
 next_partition_with(Store *store, const HashedName *name, const Partition *after)
 {
-	for (int i = after ? after->number + 1 : 0; i < NUM_PARTITIONS; i++)
+	uint32 hash = (uint32) name->hash / NUM_PARTITIONS;
+	Bucket bucket = bucket_of(store, (uint32) name->hash);
+	uint32 first = after ? after->number + 1 : 0;
+	uint32 found = NUM_PARTITIONS;
+
+	SpinLockAcquire(bucket.mutex);
+	for (BlockRef ref = *bucket.head; ref != 0;)
 	{
-		Partition *part = store_partition(store, i);
+		Entry *entry = block_at(store->arena, ref);
 
-		if (*(volatile BlockRef *) bucket_of(part, name->hash) != 0)
-			return part;
+		if (entry->tag / NUM_PARTITIONS == hash && entry->tag % NUM_PARTITIONS >= first)
+			found = Min(found, entry->tag % NUM_PARTITIONS);
+		ref = entry->next;
 	}
-	return NULL;
-}
-
-static void
-link_entry(Partition *part, Entry *entry)
-{
-	BlockRef *bucket = bucket_of(part, entry->hash);
-
-	entry->next = *bucket;
-	*bucket = block_ref(part->arena, entry);
-	part->nlinked++;
+	SpinLockRelease(bucket.mutex);
+	return found < NUM_PARTITIONS ? store_partition(store, (int) found) : NULL;
 }
 
 static void
 unlink_entry(Partition *part, Entry *entry)
 {
-	BlockRef self = block_ref(part->arena, entry);
-	BlockRef *link = bucket_of(part, entry->hash);
-
-	while (*link != self)
-		link = &((Entry *) block_at(part->arena, *link))->next;
-	*link = entry->next;
-	part->nunlinked++;
-	part->removals[entry->hash % NUM_STRIPES]++;
+	bucket_remove(part->arena, bucket_of(part->store, entry->tag), entry);
+	entry_note_change(part, entry);
 }
 
 /* A zeroed record of this size, or NULL when the arena is full. */
@@ -112,13 +121,15 @@ entry_create(Partition *part, const HashedName *name, size_t size)
 	uint32 len;
 	Blob spill;
 
+	AssertLocked(part);
 	if (entry == NULL)
 		return NULL;
-	entry->space = name->space;
-	entry->hash = (uint32) name->hash;
-	entry->kind = name->kind;
-	entry->name_len = name->bytes.len;
-	entry->name_words = TYPEALIGN(BLOCK_ALIGN, size) / BLOCK_ALIGN;
+	*entry = (Entry){.space = name->space,
+					 .tag = name_tag(part, name),
+					 .name_len = name->bytes.len,
+					 .name_words = TYPEALIGN(BLOCK_ALIGN, size) / BLOCK_ALIGN,
+					 .kind = name->kind,
+					 .account = my_account};
 
 	len = inline_len(part, entry);
 	memcpy(inline_name(entry), name->bytes.data, len);
@@ -127,12 +138,12 @@ entry_create(Partition *part, const HashedName *name, size_t size)
 		if (!blob_store(part->arena, &spill,
 						bytes_of(name->bytes.data + len, name->bytes.len - len)))
 		{
-			block_free(part->arena, entry);
+			block_free(part->arena, entry, my_account);
 			return NULL;
 		}
 		entry->spill = spill.first;
 	}
-	link_entry(part, entry);
+	bucket_add(part->arena, bucket_of(part->store, entry->tag), entry);
 	return entry;
 }
 
@@ -142,117 +153,90 @@ entry_destroy(Partition *part, Entry *entry)
 	Blob spill = spilled_name(part, entry);
 
 	unlink_entry(part, entry);
-	blob_free(part->arena, &spill);
-	block_free(part->arena, entry);
+	if (spill.first != 0)
+		blob_free(part->arena, &spill);
+	block_free(part->arena, entry, entry->account);
 }
 
-/*
- * Frees the name for another entry.  Scans still find this one, under its new kind;
- * the id spreads hidden entries over the buckets.
- */
+/* Frees the name for another entry.  The id spreads hidden entries over the buckets. */
 void
 entry_hide(Partition *part, Entry *entry, uint8 kind, int64 id)
 {
+	HashedName name = {.hash = murmurhash32((uint32) id)};
+
 	unlink_entry(part, entry);
 	entry->kind = kind;
-	entry->hash = murmurhash32((uint32) id);
-	link_entry(part, entry);
+	entry->tag = name_tag(part, &name);
+	bucket_add(part->arena, bucket_of(part->store, entry->tag), entry);
+}
+
+static Bytes
+read_name(Partition *part, const Entry *entry, char *buffer)
+{
+	uint32 len = inline_len(part, entry);
+
+	AssertLocked(part);
+	memcpy(buffer, inline_name(entry), len);
+	blob_read(part->arena, spilled_name(part, entry), buffer + len);
+	return bytes_of(buffer, entry->name_len);
+}
+
+HashedName
+entry_name(Partition *part, const Entry *entry, NameBuffer *buffer)
+{
+	return make_name(entry->kind, entry->space, read_name(part, entry, buffer->data));
 }
 
 /* Allocates, like blob_copy(). */
 Bytes
 entry_copy_name(Partition *part, const Entry *entry)
 {
-	uint32 len = inline_len(part, entry);
-	char *name = palloc(entry->name_len);
+	return read_name(part, entry, palloc(entry->name_len));
+}
 
-	memcpy(name, inline_name(entry), len);
-	blob_read(part->arena, spilled_name(part, entry), name + len);
-	return bytes_of(name, entry->name_len);
+/* How many blocks a record of this size takes with such a name. */
+int64
+entry_blocks(const Store *store, size_t size, size_t name_len)
+{
+	size_t room = store->block_size - TYPEALIGN(BLOCK_ALIGN, size);
+
+	return 1 + value_blocks(store->arena, name_len - Min(room, name_len));
 }
 
 /*
- * Changes whenever an entry of this name goes, and now and then when another does.
- *
- * This is what makes it safe to read a table with the partition unlocked.  Whoever
- * writes a row keeps an entry for it until the commit.  So if the name has no entry
- * before or after the read, and this number has not moved, nobody wrote meanwhile.
+ * A number that moves whenever an entry of this name goes, or entry_note_change() is
+ * called for one, and now and then for another name.
  */
 uint32
-entry_removals(Partition *part, const HashedName *name)
+entry_changes(Partition *part, const HashedName *name)
 {
-	return part->removals[(uint32) name->hash % NUM_STRIPES];
+	AssertLocked(part);
+	return part->changes[name_tag(part, name) / NUM_PARTITIONS % NUM_STRIPES];
 }
 
-/* Visits a scope's entries of some kinds: a walk over the whole partition. */
 void
-entries_visit(Partition *part, uint32 kinds, Scope pattern, EntryVisitor visitor,
-			  void *arg)
+entry_note_change(Partition *part, const Entry *entry)
 {
-	for (uint32 i = 0; i < part->nbuckets && part->nlinked > part->nunlinked; i++)
-		for (BlockRef ref = part->buckets[i]; ref != 0;)
-		{
-			Entry *entry = block_at(part->arena, ref);
-			uint64 nunlinked = part->nunlinked;
-
-			if ((kinds & KIND_BIT(entry->kind)) && scope_matches(pattern, entry->space))
-				visitor(part, entry, arg);
-			ref = part->nunlinked == nunlinked ? entry->next : part->buckets[i];
-		}
+	AssertLocked(part);
+	part->changes[entry->tag / NUM_PARTITIONS % NUM_STRIPES]++;
 }
 
-Row *
-new_row(List **rows)
+static int
+filter_entry(const void *item, const void *arg)
 {
-	Row *row = palloc0(sizeof(Row));
+	const Entry *entry = item;
+	const HashedName *wanted = arg;
 
-	*rows = lappend(*rows, row);
-	return row;
+	return entry->kind == wanted->kind && scope_matches(wanted->space, entry->space)
+			   ? (int) (entry->tag % NUM_PARTITIONS)
+			   : -1;
 }
 
-typedef struct Listing
+/* Visits a scope's entries of one kind, which must be one that is never hidden. */
+void
+walk_entries(Store *store, uint8 kind, Scope pattern, Walker walker)
 {
-	EntryLister lister;
-	List *rows;
-} Listing;
+	HashedName wanted = {.space = pattern, .kind = kind};
 
-static void
-list_entry(Partition *part, Entry *entry, void *arg)
-{
-	Listing *listing = arg;
-
-	listing->lister(part, entry, &listing->rows);
-}
-
-/*
- * The body of a view's function; call it with nothing locked.  Rows go to the
- * tuplestore, which may write to disk, only after their partition is unlocked.
- */
-Datum
-return_entries(FunctionCallInfo fcinfo, Store *store, uint32 kinds, EntryLister lister)
-{
-	Scope scope = store_enter(store);
-	MemoryContext scratch;
-
-	rows_begin(fcinfo);
-	scratch = AllocSetContextCreate(CurrentMemoryContext, "morphreg view",
-									ALLOCSET_DEFAULT_SIZES);
-	for (int i = 0; i < NUM_PARTITIONS; i++)
-	{
-		MemoryContext old = MemoryContextSwitchTo(scratch);
-		Partition *part = partition_lock(store_partition(store, i));
-		Listing listing = {lister, NIL};
-		ListCell *cell;
-
-		entries_visit(part, kinds, scope, list_entry, &listing);
-		partition_unlock(part);
-		MemoryContextSwitchTo(old);
-
-		foreach (cell, listing.rows)
-			rows_add(fcinfo, lfirst(cell));
-		MemoryContextReset(scratch);
-		CHECK_FOR_INTERRUPTS();
-	}
-	MemoryContextDelete(scratch);
-	return (Datum) 0;
+	walk_buckets(store, &store->entries, filter_entry, &wanted, walker);
 }

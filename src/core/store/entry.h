@@ -1,49 +1,54 @@
 /*
  * entry.h
- *	  Records found by name.  Everything here needs the partition's lock, except
- *	  where it says otherwise.
+ *	  Records found by name.
  */
 #ifndef MORPHREG_ENTRY_H
 #define MORPHREG_ENTRY_H
 
-#include "nodes/pg_list.h"
-
-#include "core/pg/rows.h"
-#include "core/store/store.h"
+#include "core/store/walk.h"
 
 /* The first member of a record.  The name fills the rest of the block, then spills. */
 typedef struct Entry
 {
-	uint64 space;
-	BlockRef next; /* in the bucket */
-	uint32 hash;
+	CHAINED_FIELDS(space);
+	uint32 tag; /* the name's hash, with the partition's number as its low bits */
 	BlockRef spill;
-	uint16 name_len;
-	uint8 name_words; /* where the name starts, in units of BLOCK_ALIGN */
-	uint8 kind;
+	uint32 name_len : 12;
+	uint32 name_words : 6; /* where the name starts, in units of BLOCK_ALIGN */
+	uint32 kind : 4;
+	uint32 account : ACCOUNT_BITS;
+	uint32 flags : 4; /* the primitive's own */
 } Entry;
 
-/* May remove any entries; the scan then steps back, and may visit some again. */
-typedef void (*EntryVisitor)(Partition *part, Entry *entry, void *arg);
+/* The tag that an entry of this name has in this partition. */
+static inline uint32
+name_tag(const Partition *part, const HashedName *name)
+{
+	return (uint32) name->hash - (uint32) name->hash % NUM_PARTITIONS + part->number;
+}
 
-/* Appends a Row for each line of a view that the entry stands for. */
-typedef void (*EntryLister)(Partition *part, Entry *entry, List **rows);
-
+/* With the partition locked. */
 extern void *entry_find(Partition *part, const HashedName *name);
-extern Partition *next_partition_with(Store *store, const HashedName *name,
-									  const Partition *after);
 extern void *entry_create(Partition *part, const HashedName *name, size_t size);
 extern void entry_destroy(Partition *part, Entry *entry);
 extern void entry_hide(Partition *part, Entry *entry, uint8 kind, int64 id);
+extern HashedName entry_name(Partition *part, const Entry *entry, NameBuffer *buffer);
 extern Bytes entry_copy_name(Partition *part, const Entry *entry);
-extern uint32 entry_removals(Partition *part, const HashedName *name);
-extern void entries_visit(Partition *part, uint32 kinds, Scope pattern,
-						  EntryVisitor visitor, void *arg);
+extern int64 entry_blocks(const Store *store, size_t size, size_t name_len);
+extern uint32 entry_changes(Partition *part, const HashedName *name);
+extern void entry_note_change(Partition *part, const Entry *entry);
 
-extern Row *new_row(List **rows);
-extern Datum return_entries(FunctionCallInfo fcinfo, Store *store, uint32 kinds,
-							EntryLister lister);
+/* With none locked. */
+extern Partition *next_partition_with(Store *store, const HashedName *name,
+									  const Partition *after);
+extern void walk_entries(Store *store, uint8 kind, Scope pattern, Walker walker);
 
-#define KIND_BIT(kind) (1U << (kind))
+/* For a name that has a record in each partition: they must not share a bucket. */
+static inline HashedName
+name_in_partition(HashedName name, const Partition *part)
+{
+	name.hash += part->number * UINT64CONST(0x9E3779B9);
+	return name;
+}
 
 #endif

@@ -1,22 +1,16 @@
 /*
  * eviction.c
- *	  Eviction order: first in, first out, across all of a store's partitions.
+ *	  Choosing what to evict: the oldest record of the database that uses most.
  *
- * Each partition keeps its own list, so that pushing shares nothing.  Stamps from
- * the clock say which list has the oldest head.
+ * Each partition keeps its own lists, so that adding to one shares nothing.  Stamps
+ * from the clock say which partition's list has the oldest head.
  */
 #include "postgres.h"
 
 #include "core/store/eviction.h"
 
-/* Leaves room to order one backend's pushes within a microsecond. */
+/* Leaves room to order one backend's additions within a microsecond. */
 #define STAMPS_PER_USEC 32
-
-static pg_atomic_uint64 *
-bound_of(Store *store, int queue, int partition)
-{
-	return &store->shared->queue_bounds[queue][partition];
-}
 
 static int64
 next_stamp(TimestampTz now)
@@ -30,45 +24,50 @@ next_stamp(TimestampTz now)
 }
 
 /*
- * Makes the node its partition's newest, taking it out of any queue that it was in.
- * as_of is the present, or the time of the timer that is firing.
+ * Makes the entry's node the newest, taking it out of any queue that it was in.  as_of
+ * is the present, or the time of the timer that is firing.
  */
 void
-queue_push(Partition *part, int queue, QueueNode *node, TimestampTz as_of)
+eviction_add(Partition *part, int queue, const Entry *entry, EvictionNode *node,
+			 TimestampTz as_of)
 {
-	pg_atomic_uint64 *bound = bound_of(store_of(part), queue, part->number);
+	pg_atomic_uint64 *bound =
+		&part->store->shared->eviction_bounds[queue][entry->account][part->number];
 
-	queue_remove(node);
+	eviction_remove(part, node);
 	node->stamp = next_stamp(as_of);
-	dlist_push_tail(&part->queues[queue], &node->link);
+	dlist_push_tail(&part->eviction_queues[queue][entry->account], &node->link);
 	if (node->stamp < (int64) pg_atomic_read_u64(bound))
 		pg_atomic_write_u64(bound, node->stamp);
 }
 
 void
-queue_remove(QueueNode *node)
+eviction_remove(Partition *part, EvictionNode *node)
 {
-	if (!is_queued(node))
+	AssertLocked(part);
+	if (!is_evictable(node))
 		return;
 	dlist_delete(&node->link);
 	node->link.next = NULL;
 }
 
 /* Returns the oldest node with its partition locked, or NULL with nothing locked. */
-QueueNode *
-queue_lock_oldest(Store *store, int queue, Partition **part)
+static EvictionNode *
+lock_oldest(Store *store, int queue, int account, Partition **part)
 {
+	pg_atomic_uint64 *bounds = store->shared->eviction_bounds[queue][account];
+
 	for (;;)
 	{
 		int oldest = -1;
 		int64 least = NEVER;
 		int64 runner_up = NEVER;
 		dlist_head *list;
-		QueueNode *head = NULL;
+		EvictionNode *head = NULL;
 
 		for (int i = 0; i < NUM_PARTITIONS; i++)
 		{
-			int64 bound = (int64) pg_atomic_read_u64(bound_of(store, queue, i));
+			int64 bound = (int64) pg_atomic_read_u64(&bounds[i]);
 
 			runner_up = Min(runner_up, Max(bound, least));
 			if (bound < least)
@@ -81,36 +80,65 @@ queue_lock_oldest(Store *store, int queue, Partition **part)
 			return NULL;
 
 		*part = partition_lock(store_partition(store, oldest));
-		list = &(*part)->queues[queue];
+		list = &(*part)->eviction_queues[queue][account];
 		if (!dlist_is_empty(list))
-			head = dlist_head_element(QueueNode, link, list);
+			head = dlist_head_element(EvictionNode, link, list);
 		if (head != NULL && head->stamp <= runner_up)
 			return head;
 
 		/* The bound was stale. */
-		pg_atomic_write_u64(bound_of(store, queue, oldest), head ? head->stamp : NEVER);
+		pg_atomic_write_u64(&bounds[oldest], head ? head->stamp : NEVER);
 		partition_unlock(*part);
 	}
 }
 
-/*
- * The same, but returns the node's record, and passes over the one that needs the
- * room.
- */
-void *
-queue_lock_victim(Store *store, int queue, size_t node_offset, const HashedName *spared,
-				  Partition **part)
+static Entry *
+lock_victim_of(const Eviction *eviction, int account, Partition **part)
 {
 	for (int tries = 0; tries < 2; tries++)
 	{
-		QueueNode *node = queue_lock_oldest(store, queue, part);
+		EvictionNode *node =
+			lock_oldest(eviction->store, eviction->queue, account, part);
+		Entry *entry;
 
 		if (node == NULL)
 			break;
-		if ((char *) node - node_offset != entry_find(*part, spared))
-			return (char *) node - node_offset;
-		queue_push(*part, queue, node, (*part)->now);
+		entry = (Entry *) ((char *) node - eviction->node_offset);
+		if (eviction->spared == NULL || entry != entry_find(*part, eviction->spared))
+			return entry;
+		eviction_add(*part, eviction->queue, entry, node, (*part)->now);
 		partition_unlock(*part);
+	}
+	return NULL;
+}
+
+/* Returns a record with its partition locked, or NULL with nothing locked. */
+void *
+eviction_lock_victim(const Eviction *eviction, Partition **part)
+{
+	Store *store = eviction->store;
+	int naccounts = accounts_in_use();
+	int64 uses[NUM_ACCOUNTS];
+
+	for (int i = 0; i < naccounts; i++)
+		uses[i] = eviction->by_count || naccounts == 1
+					  ? account_population(store, i)
+					  : account_blocks(store->arena, i);
+	for (int left = naccounts; left > 0; left--)
+	{
+		int largest = my_account;
+		Entry *victim;
+
+		for (int i = 0; i < naccounts; i++)
+			if (uses[i] > uses[largest])
+				largest = i;
+		if (largest == my_account && eviction->victims == VICTIMS_LARGER)
+			break;
+		victim = lock_victim_of(eviction, largest, part);
+		if (victim != NULL ||
+			(largest == my_account && eviction->victims != VICTIMS_ANY))
+			return victim;
+		uses[largest] = -1;
 	}
 	return NULL;
 }

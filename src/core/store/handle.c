@@ -2,70 +2,57 @@
  * handle.c
  *	  Records found by number, whichever partition they are in.
  *
- * One hash table spans the store, behind striped spinlocks.  It only says which
- * partition to lock; a record is safe to use once it is found again under that lock.
+ * The table only says which partition to lock; a record is safe to use once it is
+ * found again under that lock.
  */
 #include "postgres.h"
 
 #include "core/store/handle.h"
 
-#define BUCKETS_PER_LINE (PG_CACHE_LINE_SIZE / sizeof(BlockRef))
-
-/* Returns the bucket, and takes the spinlock that guards it. */
-static BlockRef *
-lock_bucket(SharedStore *shared, uint64 id, slock_t **mutex)
+/* Ids come in sequence, so recent ones share cache lines. */
+static inline Bucket
+bucket_of(Store *store, uint64 id)
 {
-	uint32 bucket = id % shared->nhandle_buckets;
-
-	*mutex = &shared->stripes[bucket / BUCKETS_PER_LINE % NUM_STRIPES].handle_mutex;
-	SpinLockAcquire(*mutex);
-	return &shared->handle_buckets[bucket];
+	return bucket_at(&store->handles, id % store->handles.count);
 }
 
 void
 handle_add(Partition *part, Handle *handle, HandleKind kind, uint64 id)
 {
-	slock_t *mutex;
-	BlockRef *bucket = lock_bucket(store_of(part)->shared, id, &mutex);
-
-	*handle = (Handle){id, *bucket, kind, part->store, part->number};
-	*bucket = block_ref(part->arena, handle);
-	SpinLockRelease(mutex);
+	AssertLocked(part);
+	*handle = (Handle){id, 0, kind, part->store->number, part->number};
+	bucket_add(part->arena, bucket_of(part->store, id), handle);
 }
 
 void
 handle_remove(Partition *part, Handle *handle)
 {
-	BlockRef self = block_ref(part->arena, handle);
-	slock_t *mutex;
-	BlockRef *link = lock_bucket(store_of(part)->shared, handle->id, &mutex);
-
-	while (*link != self)
-		link = &((Handle *) block_at(part->arena, *link))->next;
-	*link = handle->next;
-	SpinLockRelease(mutex);
+	AssertLocked(part);
+	bucket_remove(part->arena, bucket_of(part->store, handle->id), handle);
 }
 
 /* The caller has locked both the old partition and the new. */
 void
 handle_move(Partition *to, Handle *handle)
 {
-	slock_t *mutex;
+	Bucket bucket = bucket_of(to->store, handle->id);
 
-	lock_bucket(store_of(to)->shared, handle->id, &mutex);
+	AssertLocked(to);
+	SpinLockAcquire(bucket.mutex);
 	handle->partition = to->number;
-	SpinLockRelease(mutex);
+	SpinLockRelease(bucket.mutex);
 }
 
 static Handle *
-locate(SharedStore *shared, HandleKind kind, uint64 id, int *partition)
+locate(Store *store, HandleKind kind, uint64 id, int *partition)
 {
-	slock_t *mutex;
+	Bucket bucket = bucket_of(store, id);
 	Handle *found = NULL;
 
-	for (BlockRef ref = *lock_bucket(shared, id, &mutex); ref != 0 && found == NULL;)
+	SpinLockAcquire(bucket.mutex);
+	for (BlockRef ref = *bucket.head; ref != 0 && found == NULL;)
 	{
-		Handle *handle = block_at(shared->arena, ref);
+		Handle *handle = block_at(store->arena, ref);
 
 		if (handle->id == id && handle->kind == kind)
 		{
@@ -74,7 +61,7 @@ locate(SharedStore *shared, HandleKind kind, uint64 id, int *partition)
 		}
 		ref = handle->next;
 	}
-	SpinLockRelease(mutex);
+	SpinLockRelease(bucket.mutex);
 	return found;
 }
 
@@ -83,8 +70,9 @@ Handle *
 handle_find(Partition *part, HandleKind kind, uint64 id)
 {
 	int partition;
-	Handle *handle = locate(store_of(part)->shared, kind, id, &partition);
+	Handle *handle = locate(part->store, kind, id, &partition);
 
+	AssertLocked(part);
 	return handle != NULL && partition == part->number ? handle : NULL;
 }
 
@@ -94,7 +82,7 @@ handle_lock(Store *store, HandleKind kind, uint64 id, Partition **part)
 {
 	int partition;
 
-	while (locate(store->shared, kind, id, &partition) != NULL)
+	while (locate(store, kind, id, &partition) != NULL)
 	{
 		Handle *handle;
 
@@ -105,4 +93,19 @@ handle_lock(Store *store, HandleKind kind, uint64 id, Partition **part)
 		partition_unlock(*part);
 	}
 	return NULL;
+}
+
+static int
+filter_handle(const void *item, const void *kind)
+{
+	const Handle *handle = item;
+
+	return handle->kind == *(const HandleKind *) kind ? handle->partition : -1;
+}
+
+/* Visits the handles of one kind, in every database. */
+void
+walk_handles(Store *store, HandleKind kind, Walker walker)
+{
+	walk_buckets(store, &store->handles, filter_handle, &kind, walker);
 }

@@ -5,7 +5,7 @@
 #ifndef MORPHREG_HANDLE_H
 #define MORPHREG_HANDLE_H
 
-#include "core/store/store.h"
+#include "core/store/walk.h"
 
 typedef enum HandleKind
 {
@@ -13,20 +13,23 @@ typedef enum HandleKind
 	HANDLE_RECORD
 } HandleKind;
 
-/* Changed only with both the partition's lock and the stripe's spinlock. */
+/* Changed only with both the partition's lock and the bucket's spinlock. */
 typedef struct Handle
 {
-	uint64 id;
-	BlockRef next; /* in the bucket: the handle's own address, not its block's */
+	CHAINED_FIELDS(id);
 	uint8 kind;
 	uint8 store;
 	uint8 partition;
 } Handle;
 
+/* With the partition locked. */
 extern void handle_add(Partition *part, Handle *handle, HandleKind kind, uint64 id);
 extern void handle_remove(Partition *part, Handle *handle);
 extern void handle_move(Partition *to, Handle *handle);
 extern Handle *handle_find(Partition *part, HandleKind kind, uint64 id);
+
+/* With none locked. */
 extern Handle *handle_lock(Store *store, HandleKind kind, uint64 id, Partition **part);
+extern void walk_handles(Store *store, HandleKind kind, Walker walker);
 
 #endif

@@ -7,16 +7,24 @@
 #include "common/hashfn.h"
 
 #include "core/store/name.h"
-#include "core/store/shmem.h"
 
 #define SMALL_MAP_SLOTS 64
 
-/* Names come from applications' users: the secret seed stops chosen collisions. */
+/* Names come from applications' users: a secret seed stops chosen collisions. */
+static uint64 hash_seed;
+
+/* In the postmaster, so that every backend has the same. */
+void
+name_init(void)
+{
+	if (!pg_strong_random(&hash_seed, sizeof(hash_seed)))
+		elog(ERROR, "could not generate a hash seed");
+}
+
 HashedName
 make_name(uint8 kind, uint64 space, Bytes bytes)
 {
-	uint64 seed =
-		shared_base->hash_seed + space * UINT64CONST(0x9E3779B97F4A7C15) + kind;
+	uint64 seed = hash_seed + space * UINT64CONST(0x9E3779B97F4A7C15) + kind;
 	uint64 hash =
 		hash_bytes_extended((const unsigned char *) bytes.data, (int) bytes.len, seed);
 

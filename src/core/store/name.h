@@ -21,6 +21,7 @@ typedef struct NameBuffer
 	char data[sizeof(uint16) + (size_t) 2 * MAX_NAME_BYTES];
 } NameBuffer;
 
+extern void name_init(void);
 extern HashedName make_name(uint8 kind, uint64 space, Bytes bytes);
 extern HashedName make_pair_name(uint8 kind, uint64 space, Bytes first, Bytes second,
 								 NameBuffer *buffer);

@@ -1,6 +1,6 @@
 /*
  * scope.c
- *	  Entering a database's share of memory, and learning that it has been dropped.
+ *	  Which database's state a call sees, and which account pays for it.
  *
  * Calls on memory take no lock that DROP EXTENSION would wait for, and a backend reads
  * the catalogs' invalidations only now and then.  So the drop tells it directly, or it
@@ -8,16 +8,92 @@
  */
 #include "postgres.h"
 
+#include "storage/latch.h"
 #include "tcop/utility.h"
 
 #include "core/store/scope.h"
 #include "core/store/shmem.h"
+
+typedef struct Visitor
+{
+	pg_atomic_uint64 scope; /* that it last entered; 0 once that is dropped */
+	Latch *latch;			/* set before the scope is */
+} Visitor;
+
+typedef struct Scopes
+{
+	slock_t mutex; /* guards changes to the next two */
+	Oid account_holders[NUM_ACCOUNTS];
+	int naccounts; /* the rest have never been used */
+	Visitor backends[FLEXIBLE_ARRAY_MEMBER];
+} Scopes;
+
+int my_account = -1;
+
+static Scopes *scopes;
 
 /* The scope of this backend's latest call. */
 static Scope entered = 0;
 
 /* An earlier one, in which the open transaction may still have work. */
 static Scope last_dropped = 0;
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	scopes = memset(memory, 0, sizeof(Scopes));
+	SpinLockInit(&scopes->mutex);
+	for (int i = 0; i < MaxBackends; i++)
+		pg_atomic_init_u64(&scopes->backends[i].scope, 0);
+}
+
+void
+scope_init(void)
+{
+	shmem_add(
+		(SharedArea){"morphreg_scopes", sizeof(Scopes), sizeof(Visitor), 0, set_up});
+}
+
+static int
+find_account(Oid holder)
+{
+	for (int i = 0; i < NUM_ACCOUNTS; i++)
+		if (scopes->account_holders[i] == holder)
+			return i;
+	return -1;
+}
+
+static int
+open_account(void)
+{
+	int account;
+
+	SpinLockAcquire(&scopes->mutex);
+	account = find_account(MyDatabaseId);
+	if (account < 0 && (account = find_account(InvalidOid)) >= 0)
+		scopes->account_holders[account] = MyDatabaseId;
+	scopes->naccounts = Max(scopes->naccounts, account + 1);
+	SpinLockRelease(&scopes->mutex);
+	return account >= 0 ? account : (int) (MyDatabaseId % NUM_ACCOUNTS);
+}
+
+static void
+close_account(Oid database)
+{
+	int account;
+
+	SpinLockAcquire(&scopes->mutex);
+	account = find_account(database);
+	if (account >= 0)
+		scopes->account_holders[account] = InvalidOid;
+	SpinLockRelease(&scopes->mutex);
+}
+
+int
+accounts_in_use(void)
+{
+	return scopes->naccounts;
+}
 
 /* The checks that open every call on a database's memory. */
 Scope
@@ -33,7 +109,11 @@ enter_scope(void)
 	scope = current_scope();
 	if (scope != entered)
 	{
-		if (pg_atomic_exchange_u64(&my_backend_slot()->scope, scope) != entered)
+		Visitor *me = &scopes->backends[compat_my_backend()];
+
+		my_account = open_account();
+		me->latch = MyLatch;
+		if (pg_atomic_exchange_u64(&me->scope, scope) != entered)
 			last_dropped = entered;
 		entered = scope;
 	}
@@ -55,19 +135,37 @@ scope_was_dropped(Scope scope)
 {
 	if (scope != entered)
 		return scope == last_dropped;
-	return pg_atomic_read_u64(&my_backend_slot()->scope) != scope;
+	return pg_atomic_read_u64(&scopes->backends[compat_my_backend()].scope) != scope;
 }
 
-/* Call it before the purge, which wakes the sleepers. */
-void
-announce_drop(Scope pattern)
+static void
+tell_visitors(Scope pattern, bool dropped)
 {
 	for (int i = 0; i < MaxBackends; i++)
 	{
-		pg_atomic_uint64 *slot = &backend_slot(i)->scope;
-		Scope scope = pg_atomic_read_u64(slot);
+		Visitor *visitor = &scopes->backends[i];
+		Scope scope = pg_atomic_fetch_add_u64(&visitor->scope, 0);
 
-		if (scope_matches(pattern, scope))
-			pg_atomic_compare_exchange_u64(slot, &scope, 0);
+		if (!scope_matches(pattern, scope))
+			continue;
+		if (dropped)
+			pg_atomic_compare_exchange_u64(&visitor->scope, &scope, 0);
+		SetLatch(visitor->latch);
 	}
+}
+
+/* Sleepers wake, and raise an error. */
+void
+announce_drop(Scope pattern)
+{
+	tell_visitors(pattern, true);
+	if (scope_is_database(pattern))
+		close_account(scope_database(pattern));
+}
+
+/* Makes every sleeper in this database look again. */
+void
+wake_database(void)
+{
+	tell_visitors(make_scope(MyDatabaseId, InvalidOid), false);
 }

@@ -1,15 +1,26 @@
 /*
  * scope.h
- *	  Entering a database's share of memory, and learning that it has been dropped.
+ *	  Which database's state a call sees, and which account pays for it.
  */
 #ifndef MORPHREG_SCOPE_H
 #define MORPHREG_SCOPE_H
 
 #include "core/pg/extension.h"
 
+/* Each database has an account.  When there are more databases than this, some share.
+ */
+#define ACCOUNT_BITS 6
+#define NUM_ACCOUNTS (1 << ACCOUNT_BITS)
+
+/* Valid once this backend has entered a scope. */
+extern int my_account;
+
+extern void scope_init(void);
 extern Scope enter_scope(void);
 extern void recheck_scope(void);
 extern bool scope_was_dropped(Scope scope);
 extern void announce_drop(Scope pattern);
+extern void wake_database(void);
+extern int accounts_in_use(void);
 
 #endif

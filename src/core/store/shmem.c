@@ -1,6 +1,8 @@
 /*
  * shmem.c
- *	  Requesting and setting up shared memory.
+ *	  Areas of shared memory, which modules ask for at start-up.
+ *
+ * Backends inherit the modules' pointers from the postmaster.
  */
 #include "postgres.h"
 
@@ -8,79 +10,72 @@
 #include "storage/shmem.h"
 
 #include "core/store/shmem.h"
-#include "core/store/store.h"
 
-#define ID_TRANCHE "morphreg_ids"
+#ifdef EXEC_BACKEND
+#error "morphreg needs backends that are forked from the postmaster"
+#endif
 
-SharedBase *shared_base = NULL;
+#define MAX_AREAS 24
+
+bool shmem_is_ready = false;
+
+static SharedArea areas[MAX_AREAS];
+static int nareas = 0;
 
 static shmem_request_hook_type next_request_hook;
 static shmem_startup_hook_type next_startup_hook;
 
 static Size
-base_size(void)
+area_size(const SharedArea *area)
 {
-	return add_size(offsetof(SharedBase, backends),
-					mul_size(MaxBackends, sizeof(PaddedBackendSlot)));
+	return add_size(area->size, mul_size(MaxBackends, area->size_per_backend));
 }
 
 static void
-request_memory(void)
+request_areas(void)
 {
 	if (next_request_hook)
 		next_request_hook();
 
-	RequestAddinShmemSpace(base_size());
-	RequestNamedLWLockTranche(ID_TRANCHE, 1);
-	for (int i = 0; i < nstores; i++)
-		store_request_memory(stores[i]);
-}
-
-static void
-create_base(void)
-{
-	memset(shared_base, 0, base_size());
-	if (!pg_strong_random(&shared_base->hash_seed, sizeof(shared_base->hash_seed)))
-		elog(ERROR, "could not generate a hash seed");
-
-	shared_base->id_lock = &GetNamedLWLockTranche(ID_TRANCHE)->lock;
-	pg_atomic_init_u32(&shared_base->ids_seeded, false);
-	pg_atomic_init_u64(&shared_base->id_limit, 0);
-	pg_atomic_init_u64(&shared_base->next_id, 0);
-
-	for (int i = 0; i < MaxBackends; i++)
+	for (int i = 0; i < nareas; i++)
 	{
-		SpinLockInit(&backend_slot(i)->mutex);
-		pg_atomic_init_u64(&backend_slot(i)->scope, 0);
-		dlist_init(&backend_slot(i)->fresh_tickets);
-		dlist_init(&backend_slot(i)->held_tickets);
+		RequestAddinShmemSpace(CACHELINEALIGN(area_size(&areas[i])));
+		if (areas[i].nlocks > 0)
+			RequestNamedLWLockTranche(areas[i].name, areas[i].nlocks);
 	}
 }
 
+/* Runs again after a crash. */
 static void
-attach_memory(void)
+set_up_areas(void)
 {
-	bool found;
-
 	if (next_startup_hook)
 		next_startup_hook();
 
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	shared_base = ShmemInitStruct("morphreg", base_size(), &found);
-	if (!found)
-		create_base();
-	for (int i = 0; i < nstores; i++)
-		store_attach_memory(stores[i]);
-	LWLockRelease(AddinShmemInitLock);
+	for (int i = 0; i < nareas; i++)
+	{
+		const SharedArea *area = &areas[i];
+		bool found;
+
+		area->set_up(ShmemInitStruct(area->name, area_size(area), &found),
+					 area->nlocks > 0 ? GetNamedLWLockTranche(area->name) : NULL,
+					 area->arg);
+	}
+	shmem_is_ready = true;
 }
 
 void
-shmem_init(void)
+shmem_add(SharedArea area)
 {
-	next_request_hook = shmem_request_hook;
-	shmem_request_hook = request_memory;
-	next_startup_hook = shmem_startup_hook;
-	shmem_startup_hook = attach_memory;
+	Assert(process_shared_preload_libraries_in_progress && nareas < MAX_AREAS);
+	if (nareas == 0)
+	{
+		next_request_hook = shmem_request_hook;
+		shmem_request_hook = request_areas;
+		next_startup_hook = shmem_startup_hook;
+		shmem_startup_hook = set_up_areas;
+	}
+	areas[nareas++] = area;
 }
 
 /* The setting's present value is not shown: not every role may read it. */
@@ -99,7 +94,7 @@ preload_hint(void)
 void
 require_preload(void)
 {
-	if (unlikely(shared_base == NULL))
+	if (unlikely(!shmem_is_ready))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("morphreg is not in \"shared_preload_libraries\""),
 						errhint("%s", preload_hint())));

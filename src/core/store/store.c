@@ -4,13 +4,9 @@
  */
 #include "postgres.h"
 
-#include "storage/shmem.h"
 #include "utils/guc.h"
-#include "utils/timestamp.h"
 
-#include "core/store/entry.h"
-#include "core/store/timer.h"
-#include "core/store/wait.h"
+#include "core/store/store.h"
 
 #define MAX_STORES 8
 #define MIN_BUDGET_KB 64
@@ -18,110 +14,95 @@
 /* A BlockRef reaches 32 GB. */
 #define MAX_BUDGET_KB Min(16 * 1024 * 1024, MAX_KILOBYTES)
 
+#define BLOCKS_PER_ENTRY_BUCKET 2
+#define BLOCKS_PER_HANDLE_BUCKET 4
+
+/* A database that holds little may pass a count limit by this part of it. */
+#define OVERDRAFT_PARTS 64
+
 Store *stores[MAX_STORES];
 int nstores = 0;
+
+/* Returns the end of the memory that they take. */
+static char *
+lay_out_buckets(Buckets *buckets, char *memory, uint32 at_least)
+{
+	/* An odd number, because handles pick their bucket by a remainder. */
+	uint32 nlines = (at_least / BUCKETS_PER_LINE + 1) | 1;
+
+	*buckets = (Buckets){memset(memory, 0, nlines * sizeof(BucketLine)),
+						 nlines * BUCKETS_PER_LINE};
+	for (uint32 i = 0; i < nlines; i++)
+		SpinLockInit(&buckets->lines[i].mutex);
+	return memory + CACHELINEALIGN(nlines * sizeof(BucketLine));
+}
+
+static void
+lay_out_partition(Store *store, int number, LWLock *lock)
+{
+	Partition *part = store_partition(store, number);
+
+	part->lock = lock;
+	part->arena = store->arena;
+	part->store = store;
+	part->number = number;
+	dlist_init(&part->waiters);
+	dlist_init(&part->walks);
+	for (int kind = 0; kind < NUM_TIMER_KINDS; kind++)
+		pg_atomic_init_u64(&store->shared->timer_bounds[kind][number], NEVER);
+	for (int queue = 0; queue < NUM_EVICTION_QUEUES; queue++)
+		for (int account = 0; account < NUM_ACCOUNTS; account++)
+		{
+			dlist_init(&part->eviction_queues[queue][account]);
+			pg_atomic_init_u64(&store->shared->eviction_bounds[queue][account][number],
+							   NEVER);
+		}
+}
+
+/* The budget pays for the buckets first; the rest of it is the arena's blocks. */
+static void
+lay_out(void *memory, LWLockPadded *locks, void *arg)
+{
+	Store *store = arg;
+	SharedStore *shared = store->shared = memset(memory, 0, sizeof(SharedStore));
+	Size budget = (Size) store->budget_kb * 1024;
+	uint32 nblocks = budget / store->block_size;
+	char *start = (char *) (shared + 1);
+	char *rest =
+		lay_out_buckets(&store->entries, start, nblocks / BLOCKS_PER_ENTRY_BUCKET);
+
+	if (store->ticket_gone)
+		rest =
+			lay_out_buckets(&store->handles, rest, nblocks / BLOCKS_PER_HANDLE_BUCKET);
+	store->arena = arena_create(rest, budget - (rest - start), store->block_size,
+								store->reserved_part);
+
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+		lay_out_partition(store, i, &locks[i].lock);
+	for (int i = 0; i < NUM_STRIPES; i++)
+		for (int metric = 0; metric < NUM_METRICS; metric++)
+			pg_atomic_init_u64(&shared->metrics[i][metric], 0);
+	pg_atomic_init_u32(&shared->population, 0);
+	for (int account = 0; account < NUM_ACCOUNTS; account++)
+		pg_atomic_init_u32(&shared->populations[account], 0);
+}
 
 void
 store_register(Store *store)
 {
-	Assert(process_shared_preload_libraries_in_progress && nstores < MAX_STORES);
+	Assert(nstores < MAX_STORES);
 	store->number = nstores;
 	stores[nstores++] = store;
 	DefineCustomIntVariable(
 		store->budget_setting, psprintf("Shared memory for %s.", store->label), NULL,
 		&store->budget_kb, store->default_budget_kb, MIN_BUDGET_KB, MAX_BUDGET_KB,
 		PGC_POSTMASTER, GUC_UNIT_KB, NULL, NULL, NULL);
-}
-
-static char *
-tranche_name(const Store *store)
-{
-	return psprintf("morphreg_%s", store->name);
-}
-
-static Size
-budget_bytes(const Store *store)
-{
-	return (Size) store->budget_kb * 1024;
-}
-
-static Size
-total_bytes(const Store *store)
-{
-	return sizeof(SharedStore) + budget_bytes(store) + store->extra_size;
-}
-
-void
-store_request_memory(Store *store)
-{
-	RequestAddinShmemSpace(total_bytes(store));
-	RequestNamedLWLockTranche(tranche_name(store), NUM_PARTITIONS + 1);
-}
-
-/* The budget pays for the hash buckets first; the rest of it is the arena. */
-static void
-lay_out(Store *store, LWLockPadded *locks)
-{
-	SharedStore *shared = store->shared;
-	uint32 nblocks = budget_bytes(store) / store->block_size;
-	uint32 nbuckets = Max(nblocks / 2 / NUM_PARTITIONS, 1);
-	uint32 nhandle_buckets = store->ticket_gone ? (nblocks / 2) | 1 : 0;
-	BlockRef *buckets = (BlockRef *) (shared + 1);
-	Size bucket_bytes = CACHELINEALIGN((nbuckets * NUM_PARTITIONS + nhandle_buckets) *
-									   sizeof(BlockRef));
-
-	memset(shared, 0, sizeof(SharedStore) + bucket_bytes);
-	shared->handle_buckets = buckets + (Size) nbuckets * NUM_PARTITIONS;
-	shared->nhandle_buckets = nhandle_buckets;
-	shared->arena = arena_create((char *) buckets + bucket_bytes,
-								 budget_bytes(store) - bucket_bytes, store->block_size);
-
-	for (int i = 0; i <= WATCHERS_PARTITION; i++)
-	{
-		Partition *part = &shared->partitions[i];
-
-		part->lock = &locks[i].lock;
-		part->store = store->number;
-		part->number = i;
-		dlist_init(&part->waiters);
-		if (i == WATCHERS_PARTITION)
-			break;
-
-		part->arena = shared->arena;
-		part->buckets = buckets + (Size) i * nbuckets;
-		part->nbuckets = nbuckets;
-		for (int kind = 0; kind < NUM_TIMER_KINDS; kind++)
-			pg_atomic_init_u64(&shared->timer_bounds[kind][i], NEVER);
-		for (int queue = 0; queue < NUM_QUEUES; queue++)
-		{
-			dlist_init(&part->queues[queue]);
-			pg_atomic_init_u64(&shared->queue_bounds[queue][i], NEVER);
-		}
-	}
-
-	shared->extra = (char *) buckets + budget_bytes(store);
-	if (store->init_extra)
-		store->init_extra(shared->extra);
-
-	pg_atomic_init_u32(&shared->population, 0);
-	for (int i = 0; i < NUM_STRIPES; i++)
-	{
-		SpinLockInit(&shared->stripes[i].handle_mutex);
-		for (int metric = 0; metric < NUM_METRICS; metric++)
-			pg_atomic_init_u64(&shared->stripes[i].metrics[metric], 0);
-	}
-}
-
-void
-store_attach_memory(Store *store)
-{
-	char *name = tranche_name(store);
-	bool found;
-
-	store->shared = ShmemInitStruct(name, total_bytes(store), &found);
-	if (!found)
-		lay_out(store, GetNamedLWLockTranche(name));
-	pfree(name);
+	shmem_add((SharedArea){.name = psprintf("morphreg_%s", store->name),
+						   .size = sizeof(SharedStore) + arena_overhead() +
+								   (Size) store->budget_kb * 1024,
+						   .nlocks = NUM_PARTITIONS,
+						   .set_up = lay_out,
+						   .arg = store});
 }
 
 Scope
@@ -134,79 +115,64 @@ store_enter(Store *store)
 	return scope;
 }
 
-/* Fires the timers that are due, so that no holder of the lock sees stale state. */
-Partition *
-partition_lock(Partition *part)
-{
-	LWLockAcquire(part->lock, LW_EXCLUSIVE);
-	part->now = GetCurrentTimestamp();
-	timers_fire(part);
-	return part;
-}
-
-/* In the lock order.  The two may be the same. */
-void
-partitions_lock(Partition *one, Partition *other)
-{
-	partition_lock(Min(one, other));
-	if (one != other)
-		partition_lock(Max(one, other));
-}
-
-void
-partitions_unlock(Partition *one, Partition *other)
-{
-	if (one != other)
-		partition_unlock(other);
-	partition_unlock(one);
-}
-
 int64
 store_metric(Store *store, int metric)
 {
 	uint64 sum = 0;
 
 	for (int i = 0; i < NUM_STRIPES; i++)
-		sum += pg_atomic_read_u64(&store->shared->stripes[i].metrics[metric]);
+		sum += pg_atomic_read_u64(&store->shared->metrics[i][metric]);
 
 	/* The sum is no snapshot: it may see a removal without its addition. */
 	return Max((int64) sum, 0);
 }
 
+int64
+store_evictable_blocks(Store *store)
+{
+	int64 sum = 0;
+
+	if (store->all_evictable)
+		return arena_used(store->arena) / store->block_size;
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+		sum += store_partition(store, i)->evictable_blocks;
+	return sum;
+}
+
+/*
+ * The count limit for a call that can evict nobody else.  It is a little higher in a
+ * database that holds little, so that one which has reached the limit shuts out only
+ * itself.
+ */
+int64
+limit_for_me(Store *store, int limit)
+{
+	int64 overdraft = limit / OVERDRAFT_PARTS;
+
+	return limit + (account_population(store, my_account) < overdraft ? overdraft : 0);
+}
+
 /* Takes one place under the count limit, if there is one. */
 bool
-store_grow(Store *store, int limit)
+store_grow(Store *store, int64 limit)
 {
 	uint32 count = pg_atomic_read_u32(&store->shared->population);
 
-	while (count < (uint32) limit)
+	while (count < limit)
 		if (pg_atomic_compare_exchange_u32(&store->shared->population, &count,
 										   count + 1))
+		{
+			pg_atomic_fetch_add_u32(&store->shared->populations[my_account], 1);
 			return true;
+		}
 	return false;
 }
 
 void
-store_shrink(Store *store)
+store_shrink(Store *store, int account)
 {
 	pg_atomic_fetch_sub_u32(&store->shared->population, 1);
-}
-
-int64
-store_purge(Store *store, Scope pattern, bool dropped)
-{
-	Purge purge = {.dropped = dropped};
-
-	for (int i = 0; i < NUM_PARTITIONS; i++)
-	{
-		Partition *part = partition_lock(store_partition(store, i));
-
-		entries_visit(part, store->purge_kinds, pattern, store->purge, &purge);
-		if (dropped)
-			wake_waiters(part, ANY_CHANNEL);
-		partition_unlock(part);
-	}
-	return purge.removed;
+	pg_atomic_fetch_sub_u32(&store->shared->populations[account], 1);
 }
 
 void

@@ -1,22 +1,61 @@
 /*
  * wait.c
- *	  Sleeping until something changes in a partition.
+ *	  Waiting in line for one record to change.
  *
  * A wake-up grants nothing: the sleeper locks the partition and looks again.  So a
  * backend that dies between the two takes nothing with it.
+ *
+ * A change that only one waiter can use wakes the first in line, and so does a lease
+ * that is about to lapse: the first sets its alarm for that, and the others do not.
+ * When the first leaves, for whatever reason, it wakes the next.
  */
 #include "postgres.h"
 
 #include "libpq/libpq-be.h"
 #include "libpq/libpq.h"
+#include "storage/latch.h"
 #include "utils/timestamp.h"
 
 #include "core/pg/txn.h"
-#include "core/store/timer.h"
 #include "core/store/wait.h"
 
-/* The partition whose list of waiters this backend is on. */
-static Partition *waiting_in = NULL;
+/* Guarded by the lock of the partition that the backend waits in. */
+typedef struct Sleeper
+{
+	dlist_node link;
+	uint64 line;	   /* the hash of the name */
+	TimestampTz alarm; /* when it will wake by itself */
+	Latch *latch;
+} Sleeper;
+
+static Sleeper *sleepers; /* one for each backend */
+
+static Partition *in_line_at = NULL;
+
+static void
+leave_line_after_error(void)
+{
+	Partition *part = in_line_at;
+
+	if (part == NULL)
+		return;
+	LWLockAcquire(part->lock, LW_EXCLUSIVE);
+	leave_line(part);
+	partition_unlock(part);
+}
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	sleepers = memset(memory, 0, MaxBackends * sizeof(Sleeper));
+}
+
+void
+wait_init(void)
+{
+	shmem_add((SharedArea){"morphreg_sleepers", 0, sizeof(Sleeper), 0, set_up});
+	txn_listen((TxnListener){.unwind = leave_line_after_error});
+}
 
 /* A call that must answer at once gets a deadline that has always passed. */
 TimestampTz
@@ -25,32 +64,8 @@ wait_deadline(Duration wait)
 	return wait > 0 ? GetCurrentTimestamp() + wait : DT_NOBEGIN;
 }
 
-static void
-start_waiting(Partition *part, uint64 channel)
-{
-	BackendSlot *me = my_backend_slot();
-
-	Assert(waiting_in == NULL);
-	me->wait_channel = channel;
-	me->latch = MyLatch;
-	dlist_push_tail(&part->waiters, &me->wait_link);
-	waiting_in = part;
-	txn_mark_used();
-}
-
-/* Also called on abort, which is how an error leaves a wait. */
+/* Returns when the latch is set or the time has come. */
 void
-stop_waiting(void)
-{
-	if (waiting_in == NULL)
-		return;
-	LWLockAcquire(waiting_in->lock, LW_EXCLUSIVE);
-	dlist_delete(&my_backend_slot()->wait_link);
-	LWLockRelease(waiting_in->lock);
-	waiting_in = NULL;
-}
-
-static void
 sleep_until(Store *store, TimestampTz deadline)
 {
 	bool watch_client = MyProcPort != NULL && WaitEventSetCanReportClosed();
@@ -60,16 +75,16 @@ sleep_until(Store *store, TimestampTz deadline)
 	if (store->wait_event == 0)
 		store->wait_event = compat_wait_event(store->wait_event_name);
 
+	/* Waiting for a lock may have used up the wake-up that a drop sent. */
+	recheck_scope();
 	(void) WaitLatchOrSocket(MyLatch,
 							 WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH |
 								 (watch_client ? WL_SOCKET_CLOSED : 0),
 							 watch_client ? MyProcPort->sock : PGINVALID_SOCKET,
 							 (long) timeout, store->wait_event);
 	ResetLatch(MyLatch);
-	stop_waiting();
 
-	/*
-	 * A set latch hides a closed socket, and a client that has gone must win nothing.
+	/* A set latch hides a closed socket, and a client that has gone must win nothing.
 	 */
 	if (watch_client && !pq_check_connection())
 	{
@@ -82,66 +97,99 @@ sleep_until(Store *store, TimestampTz deadline)
 
 /* Returns, unlocked, when it is worth looking again. */
 void
-unlock_and_wait(Partition *part, uint64 channel, TimestampTz deadline)
+unlock_and_sleep(Partition *part, TimestampTz deadline)
 {
-	TimestampTz next_timer = partition_next_deadline(part);
+	Sleeper *me = &sleepers[compat_my_backend()];
 
-	start_waiting(part, channel);
+	AssertLocked(part);
+	me->alarm = deadline;
+	me->latch = MyLatch;
 	partition_unlock(part);
-	sleep_until(store_of(part), Min(deadline, next_timer));
+	sleep_until(part->store, deadline);
 }
 
+static void
+wake_sleeper(Sleeper *sleeper, TimestampTz when)
+{
+	if (sleeper->alarm <= when || sleeper->latch == NULL)
+		return;
+	sleeper->alarm = AT_ONCE;
+	SetLatch(sleeper->latch);
+}
+
+/* For a backend that is in unlock_and_sleep() for the partition that we have locked. */
 void
-wake_waiters(Partition *part, uint64 channel)
+wake_backend(int backend, TimestampTz when)
+{
+	wake_sleeper(&sleepers[backend], when);
+}
+
+static Sleeper *
+first_in_line(Partition *part, uint64 line)
 {
 	dlist_iter iter;
 
 	dlist_foreach (iter, &part->waiters)
-	{
-		BackendSlot *waiter = dlist_container(BackendSlot, wait_link, iter.cur);
-
-		if (channel == ANY_CHANNEL || channel == waiter->wait_channel)
-			SetLatch(waiter->latch);
-	}
+		if (dlist_container(Sleeper, link, iter.cur)->line == line)
+			return dlist_container(Sleeper, link, iter.cur);
+	return NULL;
 }
 
 /*
- * To wait on many partitions: watch the store, look at each of them, and then either
- * wait_for_store() or stop_waiting().
+ * Says whether this backend is the first in line.  It keeps its place from one sleep to
+ * the next, until leave_line() or an error.
  */
-void
-watch_store(Store *store)
+bool
+join_line(Partition *part, const HashedName *name)
 {
-	Partition *watchers = store_partition(store, WATCHERS_PARTITION);
+	Sleeper *me = &sleepers[compat_my_backend()];
 
-	LWLockAcquire(watchers->lock, LW_EXCLUSIVE);
-	start_waiting(watchers, ANY_CHANNEL);
-	LWLockRelease(watchers->lock);
-}
-
-void
-wait_for_store(Store *store, TimestampTz deadline)
-{
-	store_sweep(store);
-	for (int i = 0; i < NUM_PARTITIONS; i++)
+	AssertLocked(part);
+	if (in_line_at == NULL)
 	{
-		TimestampTz next_timer = partition_next_deadline(store_partition(store, i));
-
-		deadline = Min(deadline, next_timer);
+		me->line = name->hash;
+		dlist_push_tail(&part->waiters, &me->link);
+		in_line_at = part;
+		txn_mark_used();
 	}
-	sleep_until(store, deadline);
+	Assert(in_line_at == part && me->line == name->hash);
+	return first_in_line(part, me->line) == me;
+}
+
+/* Does nothing if this backend is in none. */
+void
+leave_line(Partition *part)
+{
+	Sleeper *me;
+	Sleeper *next;
+	bool was_first;
+
+	if (likely(in_line_at == NULL))
+		return;
+	Assert(in_line_at == part);
+	me = &sleepers[compat_my_backend()];
+	was_first = first_in_line(part, me->line) == me;
+	dlist_delete(&me->link);
+	in_line_at = NULL;
+	if (was_first && (next = first_in_line(part, me->line)) != NULL)
+		wake_sleeper(next, AT_ONCE);
 }
 
 void
-wake_watchers(Store *store)
+wake_line(Partition *part, const Entry *entry, TimestampTz when, bool everyone)
 {
-	Partition *watchers = store_partition(store, WATCHERS_PARTITION);
+	NameBuffer buffer;
+	uint64 line = entry_name(part, entry, &buffer).hash;
+	dlist_iter iter;
 
-	/* Either a new watcher sees our change, or we see the watcher. */
-	pg_memory_barrier();
-	if (dlist_is_empty(&watchers->waiters))
-		return;
-	LWLockAcquire(watchers->lock, LW_SHARED);
-	wake_waiters(watchers, ANY_CHANNEL);
-	LWLockRelease(watchers->lock);
+	dlist_foreach (iter, &part->waiters)
+	{
+		Sleeper *sleeper = dlist_container(Sleeper, link, iter.cur);
+
+		if (sleeper->line != line)
+			continue;
+		wake_sleeper(sleeper, when);
+		if (!everyone)
+			break;
+	}
 }

@@ -1,24 +1,41 @@
 /*
  * wait.h
- *	  Sleeping until something changes in a partition.
+ *	  Waiting in line for one record to change.
  */
 #ifndef MORPHREG_WAIT_H
 #define MORPHREG_WAIT_H
 
-#include "core/store/store.h"
+#include "core/store/entry.h"
 
-/* A channel is any number that sleeper and waker agree on, such as an address. */
-#define ANY_CHANNEL 0
-#define channel_of(pointer) ((uint64) (uintptr_t) (pointer))
+/* As the time of a change: it has happened. */
+#define AT_ONCE DT_NOBEGIN
 
+extern void wait_init(void);
 extern TimestampTz wait_deadline(Duration wait);
-extern void unlock_and_wait(Partition *part, uint64 channel, TimestampTz deadline);
-extern void wake_waiters(Partition *part, uint64 channel);
+extern void sleep_until(Store *store, TimestampTz deadline);
 
-extern void watch_store(Store *store);
-extern void wait_for_store(Store *store, TimestampTz deadline);
-extern void wake_watchers(Store *store);
+/* With the partition locked. */
+extern void unlock_and_sleep(Partition *part, TimestampTz deadline);
+extern void wake_backend(int backend, TimestampTz when);
 
-extern void stop_waiting(void);
+extern bool join_line(Partition *part, const HashedName *name);
+extern void leave_line(Partition *part);
+extern void wake_line(Partition *part, const Entry *entry, TimestampTz when,
+					  bool everyone);
+
+/* Has the first in line for the entry's name look again by that time. */
+static inline void
+wake_first(Partition *part, const Entry *entry, TimestampTz when)
+{
+	if (!dlist_is_empty(&part->waiters))
+		wake_line(part, entry, when, false);
+}
+
+static inline void
+wake_all(Partition *part, const Entry *entry)
+{
+	if (!dlist_is_empty(&part->waiters))
+		wake_line(part, entry, AT_ONCE, true);
+}
 
 #endif

@@ -8,7 +8,8 @@
  * Another server has no such file, or an old one.  So the counter also jumps to the
  * clock, in microseconds, at its first use after a start (or promotion) and after
  * CREATE EXTENSION (a restore).  It then gains less than one a microsecond, and so
- * stays behind the clock, and behind the first id of any successor.
+ * stays behind the clock, and behind the first id of any successor, unless the clock
+ * was ahead at one of those jumps.
  */
 #include "postgres.h"
 
@@ -41,6 +42,33 @@ typedef struct IdFile
 	uint32 magic;
 	pg_crc32c crc; /* of the fields above */
 } IdFile;
+
+typedef struct IdCounter
+{
+	LWLock *lock;			 /* taken to change the next two, and the file */
+	pg_atomic_uint32 seeded; /* it has been compared with the clock */
+	pg_atomic_uint64 limit;
+	pg_atomic_uint64
+		next pg_attribute_aligned(PG_CACHE_LINE_SIZE); /* 0 until it is read */
+} IdCounter;
+
+static IdCounter *counter;
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	counter = memory;
+	counter->lock = &locks->lock;
+	pg_atomic_init_u32(&counter->seeded, false);
+	pg_atomic_init_u64(&counter->limit, 0);
+	pg_atomic_init_u64(&counter->next, 0);
+}
+
+void
+ids_init(void)
+{
+	shmem_add((SharedArea){"morphreg_ids", sizeof(IdCounter), 0, 1, set_up});
+}
 
 static pg_crc32c
 file_crc(const IdFile *file)
@@ -108,20 +136,20 @@ write_limit(uint64 limit)
 static bool
 have_headroom(void)
 {
-	uint64 limit = pg_atomic_read_u64(&shared_base->id_limit);
+	uint64 limit = pg_atomic_read_u64(&counter->limit);
 
-	return pg_atomic_read_u32(&shared_base->ids_seeded) &&
-		   pg_atomic_read_u64(&shared_base->next_id) + MaxBackends < limit;
+	return pg_atomic_read_u32(&counter->seeded) &&
+		   pg_atomic_read_u64(&counter->next) + MaxBackends < limit;
 }
 
 static void
 extend_limit(void)
 {
-	uint64 next = pg_atomic_read_u64(&shared_base->next_id);
+	uint64 next = pg_atomic_read_u64(&counter->next);
 	uint64 start = next != 0 ? next : read_limit();
 	uint64 limit;
 
-	if (!pg_atomic_read_u32(&shared_base->ids_seeded))
+	if (!pg_atomic_read_u32(&counter->seeded))
 	{
 		TimestampTz now = GetCurrentTimestamp();
 
@@ -136,10 +164,10 @@ extend_limit(void)
 
 	/* Others may be drawing meanwhile: only ever move the counter up. */
 	while (next < start &&
-		   !pg_atomic_compare_exchange_u64(&shared_base->next_id, &next, start))
+		   !pg_atomic_compare_exchange_u64(&counter->next, &next, start))
 		;
-	pg_atomic_exchange_u64(&shared_base->id_limit, limit);
-	pg_atomic_exchange_u32(&shared_base->ids_seeded, true);
+	pg_atomic_exchange_u64(&counter->limit, limit);
+	pg_atomic_exchange_u32(&counter->seeded, true);
 }
 
 /* Entitles the caller to one ids_next().  May write to disk: hold no partition. */
@@ -148,22 +176,38 @@ ids_prepare(void)
 {
 	if (likely(have_headroom()))
 		return;
-	LWLockAcquire(shared_base->id_lock, LW_EXCLUSIVE);
+	LWLockAcquire(counter->lock, LW_EXCLUSIVE);
 	if (!have_headroom())
 		extend_limit();
-	LWLockRelease(shared_base->id_lock);
+	LWLockRelease(counter->lock);
 }
 
 int64
 ids_next(void)
 {
-	return (int64) pg_atomic_fetch_add_u64(&shared_base->next_id, 1);
+	return (int64) pg_atomic_fetch_add_u64(&counter->next, 1);
+}
+
+/* Above every id that has been drawn since the server started. */
+int64
+ids_peek(void)
+{
+	return (int64) pg_atomic_read_u64(&counter->next);
 }
 
 void
 ids_reseed(void)
 {
-	LWLockAcquire(shared_base->id_lock, LW_EXCLUSIVE);
-	pg_atomic_write_u32(&shared_base->ids_seeded, false);
-	LWLockRelease(shared_base->id_lock);
+	LWLockAcquire(counter->lock, LW_EXCLUSIVE);
+	pg_atomic_write_u32(&counter->seeded, false);
+	LWLockRelease(counter->lock);
+}
+
+/* By how many microseconds the next id is ahead of the clock. */
+int64
+ids_lead(void)
+{
+	uint64 next = pg_atomic_read_u64(&counter->next);
+
+	return (int64) (next != 0 ? next : read_limit()) - GetCurrentTimestamp();
 }

@@ -5,8 +5,11 @@
 #ifndef MORPHREG_IDS_H
 #define MORPHREG_IDS_H
 
+extern void ids_init(void);
 extern void ids_prepare(void);
 extern int64 ids_next(void);
+extern int64 ids_peek(void);
 extern void ids_reseed(void);
+extern int64 ids_lead(void);
 
 #endif

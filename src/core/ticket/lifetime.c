@@ -1,9 +1,6 @@
 /*
  * lifetime.c
  *	  The tickets and guards that end with this backend's transaction or connection.
- *
- * The lists of tickets are in shared memory because any connection may give a ticket
- * back: it then leaves the list, and the taker's memory does not grow.
  */
 #include "postgres.h"
 
@@ -12,14 +9,14 @@
 
 #include "core/pg/txn.h"
 #include "core/ticket/lifetime.h"
+#include "core/ticket/token.h"
 
 /* A ticket that this transaction guards, named by its id. */
 typedef struct Guard
 {
 	HashedName name;
 	slist_node link;
-	Store *store;
-	uint64 ticket_id;
+	Ticket *ticket; /* the guard keeps it in memory, though not in one partition */
 } Guard;
 
 static NameMap *guard_map = NULL;
@@ -28,98 +25,54 @@ static slist_head guards = SLIST_STATIC_INIT(guards);
 /* Has this backend ever taken a ticket? */
 static bool is_taker = false;
 
-static void
-end_session_at_exit(int code, Datum arg)
-{
-	holdings_end_session();
-}
-
+/* At exit and at DISCARD ALL.  A ticket that was since renewed lives on. */
 void
-holdings_prepare(void)
+end_connection_tickets(void)
 {
-	/* Not before_shmem_exit(): that would run ahead of the transaction's abort. */
-	if (!is_taker)
-		on_shmem_exit(end_session_at_exit, 0);
-	is_taker = true;
-	txn_mark_used();
-}
+	Partition *part;
+	Ticket *ticket;
 
-static void
-push_ticket(Ticket *ticket, dlist_head *list)
-{
-	BackendSlot *me = my_backend_slot();
-
-	SpinLockAcquire(&me->mutex);
-	ticket->backend = compat_my_backend();
-	dlist_push_tail(list, &ticket->backend_link);
-	SpinLockRelease(&me->mutex);
-}
-
-void
-holding_add(Ticket *ticket)
-{
-	push_ticket(ticket, &my_backend_slot()->fresh_tickets);
-}
-
-/* From any backend, with the ticket's partition locked. */
-void
-holding_remove(Ticket *ticket)
-{
-	BackendSlot *taker;
-
-	if (ticket->backend < 0)
-		return;
-	taker = backend_slot(ticket->backend);
-	SpinLockAcquire(&taker->mutex);
-	dlist_delete(&ticket->backend_link);
-	ticket->backend = -1;
-	SpinLockRelease(&taker->mutex);
-}
-
-/*
- * Takes the newest ticket off one of this backend's lists, if it was taken in this
- * subtransaction or a later one, and returns it with its partition locked.
- */
-static Ticket *
-pop_ticket(dlist_head *list, SubTransactionId since, Partition **part)
-{
-	BackendSlot *me = my_backend_slot();
-
-	for (;;)
+	while (is_taker && (ticket = taker_pop(TAKEN_FOR_CONNECTION, 0, &part)) != NULL)
 	{
-		Ticket *ticket = NULL;
-		Store *store = NULL;
-		uint64 id = 0;
-
-		SpinLockAcquire(&me->mutex);
-		if (!dlist_is_empty(list))
-			ticket = dlist_tail_element(Ticket, backend_link, list);
-		if (ticket != NULL && ticket->subxid >= since)
-		{
-			store = stores[ticket->handle.store];
-			id = ticket->handle.id;
-		}
-		SpinLockRelease(&me->mutex);
-		if (store == NULL)
-			return NULL;
-
-		/* It may end before we have its lock; then it has left the list. */
-		ticket = (Ticket *) handle_lock(store, HANDLE_TICKET, id, part);
-		if (ticket == NULL)
-			continue;
-		if (ticket->state == TICKET_LIVE)
-		{
-			holding_remove(ticket);
-			return ticket;
-		}
-		partition_unlock(*part);
+		if (ticket->lifetime == LIFETIME_CONNECTION)
+			ticket_end(part, ticket, TICKET_LOST);
+		partition_unlock(part);
 	}
 }
 
-static HashedName
-guard_name(const Ticket *ticket)
+static void
+end_tickets_at_exit(int code, Datum arg)
 {
-	return make_name(0, 0, bytes_of(&ticket->handle.id, sizeof(uint64)));
+	end_connection_tickets();
+}
+
+/* Reads the arguments "lease" and, right after it, "xact". */
+TicketRequest
+arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg, Store *store, Scope scope)
+{
+	TicketRequest request = {.scope = scope, .lifetime = LIFETIME_CONNECTION};
+	bool xact = arg_flag(fcinfo, lease_arg + 1, false);
+
+	request.lease = arg_period(fcinfo, lease_arg, "lease", 0);
+	if (request.lease > 0 && xact)
+		reject_argument(
+			"lease", "cannot be combined with \"xact\"",
+			"A ticket ends with its lease or with its transaction: pass one.");
+	if (request.lease > 0)
+		request.lifetime = LIFETIME_LEASE;
+	else if (xact)
+		request.lifetime = LIFETIME_TRANSACTION;
+
+	request.key.id = new_ticket_id();
+	token_random(request.key.secret, TICKET_SECRET_BYTES);
+	request.text = token_encode(store, &request.key);
+
+	/* Not before_shmem_exit(): that would run ahead of the transaction's abort. */
+	if (!is_taker)
+		on_shmem_exit(end_tickets_at_exit, 0);
+	is_taker = true;
+	txn_mark_used();
+	return request;
 }
 
 /* False if the ticket has ended. */
@@ -132,38 +85,32 @@ guard_ticket(Store *store, Scope scope, Bytes text)
 
 	if (ticket == NULL)
 		return false;
-	name = guard_name(ticket);
+	name = make_name(0, 0, bytes_of(&ticket->handle.id, sizeof(uint64)));
 	if (name_map_find(guard_map, &name) == NULL)
 	{
 		Guard *guard = named_alloc(TopTransactionContext, sizeof(Guard), &name);
 
 		txn_mark_used();
 		name_map_add(&guard_map, TopMemoryContext, &guard->name);
-		guard->store = store;
-		guard->ticket_id = ticket->handle.id;
+		guard->ticket = ticket;
 		slist_push_head(&guards, &guard->link);
-		ticket_add_guard(ticket);
+		ticket->guards++;
+		ticket->set->guards++;
 	}
 	partition_unlock(part);
 	return true;
 }
 
+/* With the set's partition locked, which keeps tickets from joining or leaving it. */
 bool
-guarded_by_others(Holders *holders)
+guarded_by_others(const TicketSet *set)
 {
-	dlist_iter iter;
+	uint32 mine = 0;
+	slist_iter iter;
 
-	if (holders->guarded == 0)
-		return false;
-	dlist_foreach (iter, &holders->tickets)
-	{
-		Ticket *ticket = dlist_container(Ticket, holders_link, iter.cur);
-		HashedName name = guard_name(ticket);
-
-		if (ticket->guards > (name_map_find(guard_map, &name) ? 1 : 0))
-			return true;
-	}
-	return false;
+	slist_foreach(iter, &guards) mine +=
+		slist_container(Guard, link, iter.cur)->ticket->set == set;
+	return set->guards > mine;
 }
 
 static void
@@ -172,77 +119,60 @@ drop_guards(void)
 	while (!slist_is_empty(&guards))
 	{
 		Guard *guard = slist_container(Guard, link, slist_pop_head_node(&guards));
+		const Handle *handle = &guard->ticket->handle;
 		Partition *part;
-		Handle *handle =
-			handle_lock(guard->store, HANDLE_TICKET, guard->ticket_id, &part);
 
-		/* A guarded ticket cannot have gone. */
-		ticket_drop_guard(part, (Ticket *) handle);
+		handle_lock(stores[handle->store], HANDLE_TICKET, handle->id, &part);
+		ticket_drop_guard(part, guard->ticket);
 		partition_unlock(part);
 		name_map_remove(&guard_map, &guard->name);
 	}
 }
 
-bool
-holdings_depend_on_commit(void)
+static bool
+depends_on_commit(void)
 {
-	BackendSlot *me = my_backend_slot();
-	bool taken;
-
-	SpinLockAcquire(&me->mutex);
-	taken = !dlist_is_empty(&me->fresh_tickets);
-	SpinLockRelease(&me->mutex);
-	return taken || !slist_is_empty(&guards);
+	return !slist_is_empty(&guards) || (is_taker && taker_has(TAKEN_IN_TRANSACTION));
 }
 
-void
-holdings_commit(void)
+static void
+commit(void)
 {
-	BackendSlot *me = my_backend_slot();
 	Partition *part;
 	Ticket *ticket;
 
 	drop_guards();
-	while (is_taker && (ticket = pop_ticket(&me->fresh_tickets, 0, &part)) != NULL)
+	while (is_taker && (ticket = taker_pop(TAKEN_IN_TRANSACTION, 0, &part)) != NULL)
 	{
 		if (ticket->lifetime == LIFETIME_TRANSACTION)
 			ticket_end(part, ticket, TICKET_RETURNED);
 		else if (ticket->lifetime == LIFETIME_CONNECTION)
-			push_ticket(ticket, &me->held_tickets);
+			taker_push(TAKEN_FOR_CONNECTION, ticket);
 		partition_unlock(part);
 	}
 }
 
 /* Guards outlast their savepoint: writes after it may still rely on them. */
-void
-holdings_roll_back(SubTransactionId aborted)
+static void
+roll_back(SubTransactionId aborted)
 {
-	BackendSlot *me = my_backend_slot();
 	Partition *part;
 	Ticket *ticket;
 
 	if (aborted == TopSubTransactionId)
 		drop_guards();
 	while (is_taker &&
-		   (ticket = pop_ticket(&me->fresh_tickets, aborted, &part)) != NULL)
+		   (ticket = taker_pop(TAKEN_IN_TRANSACTION, aborted, &part)) != NULL)
 	{
 		ticket_end(part, ticket, TICKET_LOST);
 		partition_unlock(part);
 	}
 }
 
-/* At exit and at DISCARD ALL.  A ticket that was since renewed lives on. */
 void
-holdings_end_session(void)
+lifetime_init(void)
 {
-	Partition *part;
-	Ticket *ticket;
-
-	while (is_taker &&
-		   (ticket = pop_ticket(&my_backend_slot()->held_tickets, 0, &part)) != NULL)
-	{
-		if (ticket->lifetime == LIFETIME_CONNECTION)
-			ticket_end(part, ticket, TICKET_LOST);
-		partition_unlock(part);
-	}
+	txn_listen((TxnListener){.depends_on_commit = depends_on_commit,
+							 .commit = commit,
+							 .rollback = roll_back});
 }

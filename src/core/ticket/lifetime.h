@@ -7,16 +7,12 @@
 
 #include "core/ticket/ticket.h"
 
-extern void holdings_prepare(void);
-extern void holding_add(Ticket *ticket);
-extern void holding_remove(Ticket *ticket);
+extern void lifetime_init(void);
+extern TicketRequest arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg,
+										Store *store, Scope scope);
+extern void end_connection_tickets(void);
 
 extern bool guard_ticket(Store *store, Scope scope, Bytes text);
-extern bool guarded_by_others(Holders *holders);
-
-extern bool holdings_depend_on_commit(void);
-extern void holdings_commit(void);
-extern void holdings_roll_back(SubTransactionId aborted);
-extern void holdings_end_session(void);
+extern bool guarded_by_others(const TicketSet *set);
 
 #endif

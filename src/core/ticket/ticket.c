@@ -5,51 +5,133 @@
  * A ticket ends in two steps.  First it stops being live, and no call accepts it.
  * Then it goes, and its store passes on what it held.  The second step follows at
  * once, unless a transaction guards the ticket.
+ *
+ * A backend's lists of the tickets that it took are in shared memory, because any
+ * connection may give one back: it then leaves the list, and the taker does not grow.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 
-#include "core/store/timer.h"
-#include "core/store/wait.h"
-#include "core/ticket/lifetime.h"
 #include "core/ticket/ticket.h"
 #include "core/ticket/token.h"
 
 /* A backend's number takes 18 bits. */
 #define SERIALS_PER_BACKEND (UINT64CONST(1) << 46)
 
+typedef struct Taker
+{
+	slock_t mutex; /* guards the lists */
+	dlist_head lists[NUM_TAKER_LISTS];
+	uint64 ntickets; /* ever taken under this backend number; its owner's alone */
+} pg_attribute_aligned(PG_CACHE_LINE_SIZE) Taker;
+
+static Taker *takers; /* one for each backend */
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	takers = memory;
+	for (int i = 0; i < MaxBackends; i++)
+	{
+		SpinLockInit(&takers[i].mutex);
+		for (int list = 0; list < NUM_TAKER_LISTS; list++)
+			dlist_init(&takers[i].lists[list]);
+		takers[i].ntickets = 0;
+	}
+}
+
+void
+ticket_init(void)
+{
+	shmem_add((SharedArea){"morphreg_takers", 0, sizeof(Taker), 0, set_up});
+}
+
 /* Backends count apart, and in sequence, so that each stays in its own cache lines. */
-static uint64
+uint64
 new_ticket_id(void)
 {
-	uint64 serial = ++my_backend_slot()->ntickets % SERIALS_PER_BACKEND;
+	uint64 serial = ++takers[compat_my_backend()].ntickets % SERIALS_PER_BACKEND;
 
 	return compat_my_backend() * SERIALS_PER_BACKEND + serial;
 }
 
-/* Reads the arguments "lease" and, right after it, "xact". */
-TicketRequest
-arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg, Store *store, Scope scope)
+void
+taker_push(TakerList list, Ticket *ticket)
 {
-	TicketRequest request = {.scope = scope, .lifetime = LIFETIME_CONNECTION};
-	bool xact = arg_flag(fcinfo, lease_arg + 1, false);
+	Taker *me = &takers[compat_my_backend()];
 
-	request.lease = arg_period(fcinfo, lease_arg, "lease", 0);
-	if (request.lease > 0 && xact)
-		reject_argument(
-			"lease", "cannot be combined with \"xact\"",
-			"A ticket ends with its lease or with its transaction: pass one.");
-	if (request.lease > 0)
-		request.lifetime = LIFETIME_LEASE;
-	else if (xact)
-		request.lifetime = LIFETIME_TRANSACTION;
+	SpinLockAcquire(&me->mutex);
+	ticket->taker = compat_my_backend();
+	dlist_push_tail(&me->lists[list], &ticket->taker_link);
+	SpinLockRelease(&me->mutex);
+}
 
-	request.key.id = new_ticket_id();
-	token_random(request.key.secret, TICKET_SECRET_BYTES);
-	request.text = token_encode(store, &request.key);
-	holdings_prepare();
-	return request;
+/* From any backend. */
+static void
+taker_remove(Ticket *ticket)
+{
+	Taker *taker;
+
+	if (ticket->taker < 0)
+		return;
+	taker = &takers[ticket->taker];
+	SpinLockAcquire(&taker->mutex);
+	dlist_delete(&ticket->taker_link);
+	ticket->taker = -1;
+	SpinLockRelease(&taker->mutex);
+}
+
+bool
+taker_has(TakerList list)
+{
+	Taker *me = &takers[compat_my_backend()];
+	bool has;
+
+	SpinLockAcquire(&me->mutex);
+	has = !dlist_is_empty(&me->lists[list]);
+	SpinLockRelease(&me->mutex);
+	return has;
+}
+
+/*
+ * Takes the newest ticket off one of this backend's lists, if it was taken in this
+ * subtransaction or a later one, and returns it with its partition locked.
+ */
+Ticket *
+taker_pop(TakerList list, SubTransactionId since, Partition **part)
+{
+	Taker *me = &takers[compat_my_backend()];
+
+	for (;;)
+	{
+		Ticket *ticket = NULL;
+		Store *store = NULL;
+		uint64 id = 0;
+
+		SpinLockAcquire(&me->mutex);
+		if (!dlist_is_empty(&me->lists[list]))
+			ticket = dlist_tail_element(Ticket, taker_link, &me->lists[list]);
+		if (ticket != NULL && ticket->subxid >= since)
+		{
+			store = stores[ticket->handle.store];
+			id = ticket->handle.id;
+		}
+		SpinLockRelease(&me->mutex);
+		if (store == NULL)
+			return NULL;
+
+		/* It may end before we have its lock; then it has left the list. */
+		ticket = (Ticket *) handle_lock(store, HANDLE_TICKET, id, part);
+		if (ticket == NULL)
+			continue;
+		if (ticket->state == TICKET_LIVE)
+		{
+			taker_remove(ticket);
+			return ticket;
+		}
+		partition_unlock(*part);
+	}
 }
 
 /* Any text will do: what is not a ticket reads as one that has ended. */
@@ -79,24 +161,32 @@ ticket_lock(Store *store, Scope scope, Bytes text, Partition **part)
 	return NULL;
 }
 
+static void
+join_set(Ticket *ticket, TicketSet *set)
+{
+	ticket->set = set;
+	dlist_push_tail(&set->list, &ticket->set_link);
+	set->live++;
+	set->guards += ticket->guards;
+}
+
 /* The caller has reserved the ticket with block_alloc(); from here core frees it. */
 void
 ticket_issue(Partition *part, Ticket *ticket, const TicketRequest *request,
-			 Holders *holders)
+			 TicketSet *set)
 {
 	memcpy(ticket->secret, request->key.secret, TICKET_SECRET_BYTES);
 	ticket->scope = request->scope;
+	ticket->account = my_account;
 	ticket->lifetime = request->lifetime;
 	ticket->state = TICKET_LIVE;
 	ticket->subxid = GetCurrentSubTransactionId();
-	ticket->holders = holders;
-	dlist_push_tail(&holders->tickets, &ticket->holders_link);
-	holders->live++;
+	join_set(ticket, set);
 	handle_add(part, &ticket->handle, HANDLE_TICKET, request->key.id);
-	holding_add(ticket);
+	taker_push(TAKEN_IN_TRANSACTION, ticket);
 	if (request->lifetime == LIFETIME_LEASE)
 		ticket_renew(part, ticket, request->lease);
-	store_count(store_of(part), METRIC_TICKETS, 1);
+	store_count(part->store, METRIC_TICKETS, 1);
 }
 
 void
@@ -104,15 +194,16 @@ ticket_renew(Partition *part, Ticket *ticket, Duration lease)
 {
 	ticket->lifetime = LIFETIME_LEASE;
 	timer_arm(part, TIMER_LEASE, &ticket->lease, part->now + lease);
+	part->store->lease_moved(part, ticket);
 }
 
 static void
 dispose(Partition *part, Ticket *ticket)
 {
 	handle_remove(part, &ticket->handle);
-	dlist_delete(&ticket->holders_link);
-	store_of(part)->ticket_gone(part, ticket);
-	block_free(part->arena, ticket);
+	walked_list_delete(part, &ticket->set_link);
+	part->store->ticket_gone(part, ticket);
+	block_free(part->arena, ticket, ticket->account);
 }
 
 /* May free the ticket, and the record that it held. */
@@ -121,10 +212,10 @@ ticket_end(Partition *part, Ticket *ticket, TicketState state)
 {
 	Assert(ticket->state == TICKET_LIVE && state != TICKET_LIVE);
 	ticket->state = state;
-	ticket->holders->live--;
+	ticket->set->live--;
 	timer_disarm(part, TIMER_LEASE, &ticket->lease);
-	holding_remove(ticket);
-	store_count(store_of(part), METRIC_TICKETS, -1);
+	taker_remove(ticket);
+	store_count(part->store, METRIC_TICKETS, -1);
 	if (ticket->guards == 0)
 		dispose(part, ticket);
 }
@@ -132,41 +223,30 @@ ticket_end(Partition *part, Ticket *ticket, TicketState state)
 void
 ticket_lapse(Partition *part, Timer *lease)
 {
-	store_count(store_of(part), METRIC_LAPSED, 1);
+	store_count(part->store, METRIC_LAPSED, 1);
 	ticket_end(part, record_of(Ticket, lease, lease), TICKET_LOST);
-}
-
-void
-ticket_add_guard(Ticket *ticket)
-{
-	if (ticket->guards++ == 0)
-		ticket->holders->guarded++;
 }
 
 void
 ticket_drop_guard(Partition *part, Ticket *ticket)
 {
-	wake_waiters(part, channel_of(ticket->holders));
-	if (--ticket->guards > 0)
-		return;
-	ticket->holders->guarded--;
-	if (ticket->state != TICKET_LIVE)
+	AssertLocked(part);
+	ticket->guards--;
+	ticket->set->guards--;
+	if (part->store->guard_gone)
+		part->store->guard_gone(part, ticket);
+	if (ticket->guards == 0 && ticket->state != TICKET_LIVE)
 		dispose(part, ticket);
 }
 
 /* Hands a live ticket to another record.  Both partitions are locked. */
 void
-ticket_move(Partition *from, Partition *to, Ticket *ticket, Holders *holders)
+ticket_move(Partition *from, Partition *to, Ticket *ticket, TicketSet *set)
 {
-	uint32 guarded = ticket->guards > 0;
-
-	dlist_delete(&ticket->holders_link);
-	ticket->holders->live--;
-	ticket->holders->guarded -= guarded;
-	ticket->holders = holders;
-	dlist_push_tail(&holders->tickets, &ticket->holders_link);
-	holders->live++;
-	holders->guarded += guarded;
+	walked_list_delete(from, &ticket->set_link);
+	ticket->set->live--;
+	ticket->set->guards -= ticket->guards;
+	join_set(ticket, set);
 
 	if (timer_is_armed(&ticket->lease))
 	{
@@ -178,22 +258,40 @@ ticket_move(Partition *from, Partition *to, Ticket *ticket, Holders *holders)
 	handle_move(to, &ticket->handle);
 }
 
-/* Ends every live ticket. */
-void
-holders_evict(Partition *part, Holders *holders)
+static bool
+revoke_ticket(Partition *part, void *node, void *arg)
 {
-	dlist_node *node = holders->tickets.head.next;
+	Ticket *ticket = record_of(Ticket, set_link, node);
 
-	/* The last ticket may take the record along, so count instead of looking. */
-	for (uint32 left = holders->live; left > 0;)
+	if (ticket->state == TICKET_LIVE)
+		ticket_end(part, ticket, TICKET_LOST);
+	return true;
+}
+
+/* Ends every live ticket.  May pause, and may free the record. */
+void
+tickets_revoke(Partition *part, TicketSet *set)
+{
+	walk_list(part, &set->list, (Walker){revoke_ticket});
+}
+
+/* No lease of a ticket in the list ends before this. */
+TimestampTz
+first_lapse(Partition *part, dlist_head *tickets, size_t link_offset)
+{
+	TimestampTz first = NEVER;
+	int nread = 0;
+	dlist_iter iter;
+
+	AssertLocked(part);
+	dlist_foreach (iter, tickets)
 	{
-		Ticket *ticket = dlist_container(Ticket, holders_link, node);
+		const Ticket *ticket = (Ticket *) ((char *) iter.cur - link_offset);
 
-		node = node->next;
-		if (ticket->state == TICKET_LIVE)
-		{
-			left--;
-			ticket_end(part, ticket, TICKET_LOST);
-		}
+		if (++nread > LEASES_WORTH_READING)
+			return first_timer(part, TIMER_LEASE);
+		if (timer_is_armed(&ticket->lease))
+			first = Min(first, ticket->lease.key);
 	}
+	return first;
 }

@@ -9,6 +9,9 @@
 
 #define TICKET_SECRET_BYTES 16
 
+/* How many tickets are worth reading to find the first lease that ends. */
+#define LEASES_WORTH_READING 64
+
 typedef enum Lifetime
 {
 	LIFETIME_CONNECTION,
@@ -23,29 +26,30 @@ typedef enum TicketState
 	TICKET_LOST		 /* lapsed, rolled back, disconnected or evicted */
 } TicketState;
 
-/* A member of the record that tickets hold.  Guarded by its partition's lock. */
-typedef struct Holders
+/* A member of the record that the tickets are for.  Guarded by its partition's lock. */
+typedef struct TicketSet
 {
-	dlist_head tickets; /* with ended ones that a guard keeps */
+	dlist_head list; /* with ended ones that a guard keeps */
 	uint32 live;
-	uint32 guarded;
-} Holders;
+	uint32 guards; /* the sum of its tickets' */
+} TicketSet;
 
-/* Guarded by the partition's lock; the backend fields also by that backend's mutex. */
+/* Guarded by the partition's lock; the taker's fields also by that backend's mutex. */
 typedef struct Ticket
 {
 	Handle handle;
 	uint8 secret[TICKET_SECRET_BYTES];
 	Scope scope;
-	Holders *holders;
-	dlist_node holders_link;
+	TicketSet *set;
+	dlist_node set_link;
 	Timer lease;
-	dlist_node backend_link;
-	int32 backend; /* whose list it is on, or -1 */
+	dlist_node taker_link;
+	int32 taker; /* the backend whose list it is on, or -1 */
 	SubTransactionId subxid;
 	uint32 guards; /* open transactions that guard it */
 	uint8 lifetime;
 	uint8 state;
+	uint8 account;
 	uint8 role; /* the primitive's own */
 } Ticket;
 
@@ -66,21 +70,32 @@ typedef struct TicketRequest
 	char *text;
 } TicketRequest;
 
-extern TicketRequest arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg,
-										Store *store, Scope scope);
+/* A backend's lists of the tickets that it took. */
+typedef enum TakerList
+{
+	TAKEN_IN_TRANSACTION, /* the open one; oldest first */
+	TAKEN_FOR_CONNECTION,
+	NUM_TAKER_LISTS
+} TakerList;
+
+extern void ticket_init(void);
+extern uint64 new_ticket_id(void);
 extern Bytes arg_ticket(FunctionCallInfo fcinfo, int n);
 extern Ticket *ticket_lock(Store *store, Scope scope, Bytes text, Partition **part);
+extern Ticket *taker_pop(TakerList list, SubTransactionId since, Partition **part);
+extern bool taker_has(TakerList list);
 
 /* With the partition locked. */
+extern void taker_push(TakerList list, Ticket *ticket);
 extern void ticket_issue(Partition *part, Ticket *ticket, const TicketRequest *request,
-						 Holders *holders);
+						 TicketSet *set);
 extern void ticket_renew(Partition *part, Ticket *ticket, Duration lease);
 extern void ticket_end(Partition *part, Ticket *ticket, TicketState state);
 extern void ticket_lapse(Partition *part, Timer *lease);
-extern void ticket_add_guard(Ticket *ticket);
 extern void ticket_drop_guard(Partition *part, Ticket *ticket);
-extern void ticket_move(Partition *from, Partition *to, Ticket *ticket,
-						Holders *holders);
-extern void holders_evict(Partition *part, Holders *holders);
+extern void ticket_move(Partition *from, Partition *to, Ticket *ticket, TicketSet *set);
+extern void tickets_revoke(Partition *part, TicketSet *set);
+extern TimestampTz first_lapse(Partition *part, dlist_head *tickets,
+							   size_t link_offset);
 
 #endif

@@ -4,9 +4,15 @@
  */
 #include "postgres.h"
 
-#include "core/store/timer.h"
-#include "core/store/wait.h"
-#include "pool/records.h"
+#include "core/store/watch.h"
+#include "pool/scheduler/node.h"
+
+StaticAssertDecl(sizeof(WorkNode) <= POOL_BLOCK_SIZE,
+				 "every record must fit in a block");
+
+/* Nodes that only wait stop growing once the database has this many times what is free.
+ */
+#define BACKLOG_RATIO 16
 
 HashedName
 run_name(Scope scope, Bytes run)
@@ -49,6 +55,14 @@ node_find(Partition *part, const Applicant *applicant)
 	return node;
 }
 
+/* Sessions, and the placements that lead to them, must always find room. */
+static bool
+backlog_may_grow(Arena *arena, size_t bytes)
+{
+	return (arena_blocks_left(arena) - value_blocks(arena, bytes)) * BACKLOG_RATIO >
+		   account_blocks(arena, my_account);
+}
+
 /* NULL if memory is full.  If the caller gives it nothing to keep, node_tidy() it. */
 static WorkNode *
 node_find_or_create(Partition *part, const Applicant *applicant)
@@ -56,6 +70,7 @@ node_find_or_create(Partition *part, const Applicant *applicant)
 	WorkNode *node = node_find(part, applicant);
 	NameBuffer buffer;
 	HashedName name;
+	Channel channel;
 	Run *run;
 
 	if (node != NULL)
@@ -66,6 +81,8 @@ node_find_or_create(Partition *part, const Applicant *applicant)
 		return NULL;
 
 	name = run_name(applicant->scope, applicant->run);
+	channel = name.hash;
+	name = name_in_partition(name, part);
 	run = entry_find(part, &name);
 	if (run == NULL && (run = entry_create(part, &name, sizeof(Run))) != NULL)
 		dlist_init(&run->nodes);
@@ -75,37 +92,39 @@ node_find_or_create(Partition *part, const Applicant *applicant)
 		return NULL;
 	}
 	node->run = run;
-	run->nnodes++;
+	run->channel = channel;
 	dlist_push_tail(&run->nodes, &node->run_link);
 	node_touch(part, node);
 	store_count(&pool_store, METRIC_ENTRIES, 1);
 	return node;
 }
 
-/* Ends its placement or hold.  The pool stays, but may become evictable. */
+/* Ends its placement or hold, or else its place in the eviction queue. */
 static void
 detach(Partition *part, WorkNode *node)
 {
 	Pool *pool = node->pool;
 
-	if (node->standing == STANDING_NONE)
-		return;
-	dlist_delete(&node->pool_link);
-	blob_free(part->arena, &node->branch);
 	if (node->standing == STANDING_PLACED)
+		promise_end(part, pool, &node->promise);
+	else if (node->standing == STANDING_HELD)
 	{
-		timer_disarm(part, TIMER_DEADLINE, &node->placement);
-		pool->nplacements--;
-		pool_notify(part, pool, false);
+		walked_list_delete(part, &node->hold.link);
+		if (--node->run->nheld == 0)
+			wake_watchers(node->run->channel, AT_ONCE);
 	}
-	else
+	else if (is_evictable(&node->eviction))
 	{
-		pool->nholds--;
-		wake_watchers(&pool_store);
+		eviction_remove(part, &node->eviction);
+		part->evictable_blocks -= 1 + (node->entry.spill != 0);
 	}
+	memset(&node->promise, 0, sizeof(Promise));
+	blob_free(part->arena, &node->branch);
 	node->standing = STANDING_NONE;
 	node->pool = NULL;
-	if (pool->committed.defined)
+
+	/* The caller may still be using a pool that is not defined. */
+	if (pool != NULL && pool->committed.defined)
 		pool_tidy(part, pool);
 }
 
@@ -115,20 +134,30 @@ node_destroy(Partition *part, WorkNode *node)
 	detach(part, node);
 	timer_disarm(part, TIMER_AGE, &node->age);
 	blob_free(part->arena, &node->resume);
-	dlist_delete(&node->run_link);
-	if (--node->run->nnodes == 0)
+	walked_list_delete(part, &node->run_link);
+	if (dlist_is_empty(&node->run->nodes))
 		entry_destroy(part, &node->run->entry);
 	entry_destroy(part, &node->entry);
 	store_count(&pool_store, METRIC_ENTRIES, -1);
 }
 
-/* Frees it if there is nothing to remember. */
-void
+/* Frees it if there is nothing to remember, and lets it be evicted if there is little.
+ */
+static void
 node_tidy(Partition *part, WorkNode *node)
 {
-	if (node->standing == STANDING_NONE && blob_is_null(node->resume) &&
-		node->surfaced_at == 0)
+	if (node->standing != STANDING_NONE)
+		return;
+	detach(part, node);
+	if (!blob_is_null(node->resume))
+		return;
+	if (node->surfaced_at == 0)
 		node_destroy(part, node);
+	else
+	{
+		eviction_add(part, QUEUE_SCHEDULER, &node->entry, &node->eviction, part->now);
+		part->evictable_blocks += 1 + (node->entry.spill != 0);
+	}
 }
 
 /* Ends its placement or hold, but not its surfacing cadence.  May free it. */
@@ -172,11 +201,16 @@ attach(Partition *part, Pool *pool, const Applicant *applicant, Standing standin
 			node->since = part->now;
 		detach(part, node);
 		node->pool = pool;
-		node->pool_hash = pool->entry.hash;
+		node->pool_tag = pool->cached.entry.tag;
 		node->standing = standing;
-		dlist_push_tail(&pool->nodes, &node->pool_link);
-		pool->nplacements += standing == STANDING_PLACED;
-		pool->nholds += standing == STANDING_HELD;
+		if (standing == STANDING_PLACED)
+			promise_make(part, pool, &node->promise);
+		else
+		{
+			dlist_push_tail(&pool->dependents, &node->hold.link);
+			node->run->nheld++;
+			wake_watchers(node->run->channel, AT_ONCE);
+		}
 		pool_tidy(part, pool);
 	}
 	blob_free(part->arena, &node->branch);
@@ -190,12 +224,22 @@ attach(Partition *part, Pool *pool, const Applicant *applicant, Standing standin
 bool
 node_place(Partition *part, Pool *pool, const Applicant *applicant, Duration lease)
 {
-	WorkNode *node = attach(part, pool, applicant, STANDING_PLACED);
+	WorkNode *node = node_find(part, applicant);
+	int64 needed = session_blocks(applicant);
+	Blob spare = NO_BLOB;
 
-	if (node == NULL)
+	if (!(node_is_placed_in(node, pool) &&
+		  blob_blocks(part->arena, node->promise.spare) >= needed) &&
+		!spare_blocks_take(part->arena, &spare, needed))
 		return false;
+	node = attach(part, pool, applicant, STANDING_PLACED);
+	if (node == NULL)
+	{
+		blob_free(part->arena, &spare);
+		return false;
+	}
 	node->surfaced_at = 0;
-	timer_arm(part, TIMER_DEADLINE, &node->placement, part->now + lease);
+	promise_renew(part, pool, &node->promise, spare, lease);
 	return true;
 }
 
@@ -204,37 +248,29 @@ bool
 node_hold(Partition *part, Pool *pool, const Applicant *applicant,
 		  const Reading *reading)
 {
-	WorkNode *node = attach(part, pool, applicant, STANDING_HELD);
+	WorkNode *node;
 
+	if (node_find(part, applicant) == NULL && !backlog_may_grow(part->arena, 0))
+		return false;
+	node = attach(part, pool, applicant, STANDING_HELD);
 	if (node == NULL)
 		return false;
-	node->reading = *reading;
+	node->hold.reading = *reading;
 	return true;
-}
-
-void
-node_timer_fired(Partition *part, TimerKind kind, Timer *timer)
-{
-	WorkNode *node = kind == TIMER_AGE ? record_of(WorkNode, age, timer)
-									   : record_of(WorkNode, placement, timer);
-
-	if (kind != TIMER_AGE)
-		node_stand_down(part, node);
-	else if (node->standing == STANDING_PLACED)
-		node_touch(part, node); /* its lease is a promise, and what waiters sleep by */
-	else
-		node_destroy(part, node);
 }
 
 /* Gives the node a resume value, or none.  False, with no change, if memory is full. */
 bool
 node_set_resume(Partition *part, const Applicant *applicant, Bytes resume)
 {
-	WorkNode *node =
-		resume.data ? node_find_or_create(part, applicant) : node_find(part, applicant);
+	WorkNode *node;
 	bool stored;
 	Blob blob;
 
+	if (resume.data != NULL && !backlog_may_grow(part->arena, resume.len))
+		return false;
+	node =
+		resume.data ? node_find_or_create(part, applicant) : node_find(part, applicant);
 	if (node == NULL)
 		return resume.data == NULL;
 	stored = blob_store(part->arena, &blob, resume);
@@ -276,6 +312,7 @@ hand_over_resume(Partition *home, const Applicant *applicant, WorkNode *stray)
 	{
 		node->resume = stray->resume;
 		stray->resume = NO_BLOB;
+		node_tidy(home, node);
 	}
 	return node != NULL;
 }
@@ -310,9 +347,9 @@ node_gather(const PoolRef *home, const Applicant *applicant, bool keep_resume)
 
 	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
 	{
-		if (part == home->part)
+		if (part == home->base.part)
 			continue;
-		while (!gather_from(part, home->part, &name, applicant, keep_resume))
+		while (!gather_from(part, home->base.part, &name, applicant, keep_resume))
 			pool_make_room(home);
 	}
 }

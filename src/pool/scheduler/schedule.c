@@ -7,11 +7,8 @@
 #include "utils/timestamp.h"
 
 #include "core/pg/settings.h"
-#include "core/store/wait.h"
-#include "pool/records.h"
-
-/* May free the node that it is given, and no other. */
-typedef void (*NodeVisitor)(Partition *part, WorkNode *node, void *arg);
+#include "core/store/watch.h"
+#include "pool/scheduler/node.h"
 
 typedef struct Pass
 {
@@ -24,7 +21,16 @@ typedef struct Outlook
 {
 	TimestampTz oldest_reading; /* NEVER if nothing is held */
 	bool admissible;
+	bool watches;
+	const Pool *last_watched;
 } Outlook;
+
+typedef struct Surfacing
+{
+	HeldNodeReporter report;
+	void (*unlocked)(void *arg);
+	void *arg;
+} Surfacing;
 
 /* False if memory is full. */
 static bool
@@ -32,46 +38,47 @@ decide(const PoolRef *ref, const Applicant *applicant, Duration lease,
 	   Admission *admission, Reading *hold)
 {
 	Pool *pool = ref->pool;
-	WorkNode *node = node_find(ref->part, applicant);
+	WorkNode *node = node_find(ref->base.part, applicant);
 	bool defined = pool != NULL && visible_limits(pool)->defined;
 	Capacity capacity;
 
 	*admission = defined ? ADMISSION_ADMITTED : ADMISSION_UNREAD;
 	if (!defined ||
-		session_to_resume(ref->part, pool, applicant->branch, applicant->share))
+		session_to_resume(ref->base.part, pool, applicant->branch, applicant->share))
 	{
 		if (node != NULL)
-			node_end_wait(ref->part, node);
+			node_end_wait(ref->base.part, node);
 		return true;
 	}
 
 	capacity = pool_measure(pool);
 	if (capacity.admits > 0 || (node_is_placed_in(node, pool) && !capacity.closed))
-		return node_place(ref->part, pool, applicant, lease);
+		return node_place(ref->base.part, pool, applicant, lease);
 
 	*admission = ADMISSION_HELD;
 	*hold = capacity.reading;
-	return node_hold(ref->part, pool, applicant, hold);
+	return node_hold(ref->base.part, pool, applicant, hold);
 }
 
 Admission
 pool_admit(const Applicant *applicant, Duration lease, Reading *hold, Bytes *resume)
 {
-	PoolRef ref = pool_ref(applicant->scope, applicant->identity);
+	PoolRef ref;
 	Admission admission;
 	WorkNode *node;
 
+	pool_ref_init(&ref, applicant->scope, applicant->identity);
 	node_gather(&ref, applicant, true);
 	for (;; pool_make_room(&ref))
 	{
-		pool_lock(&ref, false);
+		pool_lock(&ref);
 		if (decide(&ref, applicant, lease, &admission, hold))
 			break;
 		pool_unlock(&ref);
 	}
 
-	node = admission == ADMISSION_HELD ? NULL : node_find(ref.part, applicant);
-	*resume = node ? blob_copy(ref.part->arena, node->resume) : NO_BYTES;
+	node = admission == ADMISSION_HELD ? NULL : node_find(ref.base.part, applicant);
+	*resume = node ? blob_copy(ref.base.part->arena, node->resume) : NO_BYTES;
 	pool_unlock(&ref);
 	return admission;
 }
@@ -80,27 +87,28 @@ pool_admit(const Applicant *applicant, Duration lease, Reading *hold, Bytes *res
 Reading
 pool_requeue(const Applicant *applicant, Bytes resume)
 {
-	PoolRef ref = pool_ref(applicant->scope, applicant->identity);
+	PoolRef ref;
 	Reading reading;
 	WorkNode *node;
 
-	if (!arena_could_hold(ref.part->arena, resume.len, PG_INT32_MAX))
+	pool_ref_init(&ref, applicant->scope, applicant->identity);
+	if (!arena_could_hold(pool_store.arena, resume.len, PG_INT32_MAX))
 		report_memory_full(&pool_store);
 	for (;; pool_make_room(&ref))
 	{
 		reading = pool_measure(pool_lock_defined(&ref)).reading;
-		if (node_set_resume(ref.part, applicant, resume))
+		if (node_set_resume(ref.base.part, applicant, resume))
 			break;
 		pool_unlock(&ref);
 	}
 
-	node = node_find(ref.part, applicant);
+	node = node_find(ref.base.part, applicant);
 	if (node != NULL && node->pool == ref.pool && node->standing == STANDING_HELD)
-		reading = node->reading;
+		reading = node->hold.reading;
 	else if (node != NULL && node_last_stood_in(node, ref.pool))
-		node_stand_down(ref.part, node);
+		node_stand_down(ref.base.part, node);
 	else if (node != NULL)
-		node_end_wait(ref.part, node);
+		node_end_wait(ref.base.part, node);
 	pool_unlock(&ref);
 
 	node_gather(&ref, applicant, false);
@@ -127,52 +135,55 @@ pool_withdraw(Scope scope, Bytes run, Bytes node)
 	return found;
 }
 
+/* Visits the run_link of each of the run's nodes. */
 static void
-visit_run(Scope scope, Bytes run, NodeVisitor visitor, void *arg)
+walk_run(Scope scope, Bytes run, Walker walker)
 {
 	HashedName name = run_name(scope, run);
-	Partition *part = NULL;
 
-	while ((part = next_partition_with(&pool_store, &name, part)) != NULL)
+	for (int i = 0; i < NUM_PARTITIONS; i++)
 	{
-		Run *record = entry_find(partition_lock(part), &name);
-		dlist_node *link = record ? record->nodes.head.next : NULL;
+		Partition *part = store_partition(&pool_store, i);
+		HashedName local = name_in_partition(name, part);
+		Run *record;
 
-		/* The last node may take the run along, so count instead of looking. */
-		for (int32 left = record ? record->nnodes : 0; left > 0; left--)
-		{
-			WorkNode *node = dlist_container(WorkNode, run_link, link);
-
-			link = link->next;
-			visitor(part, node, arg);
-		}
+		if (next_partition_with(&pool_store, &local, NULL) == NULL)
+			continue;
+		record = entry_find(partition_lock(part), &local);
+		if (record != NULL)
+			walk_list(part, &record->nodes, walker);
 		partition_unlock(part);
+		if (walker.unlocked)
+			walker.unlocked(walker.arg);
 	}
 }
 
 static Bytes
-own_name(Partition *part, const WorkNode *node)
+own_name(Partition *part, const WorkNode *node, NameBuffer *buffer)
 {
 	Bytes run;
 	Bytes name;
 
-	split_pair(entry_copy_name(part, &node->entry), &run, &name);
+	split_pair(entry_name(part, &node->entry, buffer).bytes, &run, &name);
 	return name;
 }
 
-static void
-start_pass(Partition *part, WorkNode *node, void *arg)
+static bool
+start_pass(Partition *part, void *link, void *arg)
 {
+	WorkNode *node = record_of(WorkNode, run_link, link);
 	Pass *pass = arg;
-	HashedName name = make_name(0, 0, own_name(part, node));
+	NameBuffer buffer;
+	HashedName name = make_name(0, 0, own_name(part, node, &buffer));
 	bool listed = name_map_find(pass->in_flight, &name) != NULL;
 
 	if (listed)
 		node_touch(part, node);
 	if (listed && node->standing == STANDING_PLACED)
-		return;
+		return true;
 	pass->dropped += node->standing == STANDING_PLACED;
 	node_stand_down(part, node);
+	return true;
 }
 
 int64
@@ -188,34 +199,55 @@ pool_begin_pass(Scope scope, Bytes run, const Bytes *in_flight, int count)
 		if (name_map_find(pass.in_flight, &names[i]) == NULL)
 			name_map_add(&pass.in_flight, CurrentMemoryContext, &names[i]);
 	}
-	visit_run(scope, run, start_pass, &pass);
+	walk_run(scope, run, (Walker){start_pass, &pass});
 	return pass.dropped;
 }
 
-static void
-consider_hold(Partition *part, WorkNode *node, void *arg)
+static bool
+consider_hold(Partition *part, void *link, void *arg)
 {
+	WorkNode *node = record_of(WorkNode, run_link, link);
 	Outlook *outlook = arg;
-	Bytes branch;
+	Pool *pool = node->pool;
 
 	if (node->standing != STANDING_HELD)
-		return;
+		return true;
 	outlook->oldest_reading = Min(outlook->oldest_reading, node->read_at);
-	outlook->admissible |= pool_measure(node->pool).admits > 0;
-	if (outlook->admissible || !node->share || blob_is_null(node->branch))
-		return;
 
-	branch = blob_copy(part->arena, node->branch);
-	outlook->admissible = session_to_resume(part, node->pool, branch, true) != NULL;
-	pfree(unconstify(char *, branch.data));
+	/* After an edit of the table, only asking again will tell. */
+	outlook->admissible |=
+		pool_measure(pool).admits > 0 || !cache_is_current(&pool_cache, &pool->cached);
+	if (outlook->watches && pool != outlook->last_watched)
+	{
+		pool->watched = true;
+		watch_channel(channel_of(pool), pool_first_lapse(part, pool));
+		outlook->last_watched = pool;
+	}
+	if (node->share && !blob_is_null(node->branch))
+	{
+		Bytes branch = blob_copy(part->arena, node->branch);
+
+		outlook->admissible |= session_to_resume(part, pool, branch, true) != NULL;
+		if (outlook->watches)
+			watch_channel(shared_session_name(pool, branch).hash, NEVER);
+		pfree(unconstify(char *, branch.data));
+	}
+	return !outlook->admissible;
+}
+
+/* Another pool may take the last one's place in memory. */
+static void
+forget_last_watched(void *outlook)
+{
+	((Outlook *) outlook)->last_watched = NULL;
 }
 
 static Outlook
-run_outlook(Scope scope, Bytes run)
+run_outlook(Scope scope, Bytes run, bool watches)
 {
-	Outlook outlook = {.oldest_reading = NEVER};
+	Outlook outlook = {.oldest_reading = NEVER, .watches = watches};
 
-	visit_run(scope, run, consider_hold, &outlook);
+	walk_run(scope, run, (Walker){consider_hold, &outlook, forget_last_watched});
 	return outlook;
 }
 
@@ -223,7 +255,7 @@ run_outlook(Scope scope, Bytes run)
 bool
 pool_next_read(Scope scope, Bytes run, Duration *sleep)
 {
-	Outlook outlook = run_outlook(scope, run);
+	Outlook outlook = run_outlook(scope, run, false);
 	Duration left;
 
 	if (outlook.oldest_reading == NEVER)
@@ -242,52 +274,54 @@ pool_wait(Scope scope, Bytes run, Duration wait)
 	{
 		Outlook outlook;
 
-		watch_store(&pool_store);
-		outlook = run_outlook(scope, run);
+		watch_begin(deadline);
+		watch_channel(run_name(scope, run).hash, NEVER);
+		outlook = run_outlook(scope, run, true);
 		if (outlook.admissible || outlook.oldest_reading == NEVER ||
 			GetCurrentTimestamp() >= deadline)
 		{
-			stop_waiting();
+			watch_end();
 			return outlook.admissible;
 		}
-		wait_for_store(&pool_store, deadline);
+		watch_sleep(&pool_store);
 	}
 }
 
+static bool
+surface(Partition *part, void *link, void *arg)
+{
+	WorkNode *node = record_of(WorkNode, run_link, link);
+	Surfacing *surfacing = arg;
+	NameBuffer buffer;
+
+	if (node->standing == STANDING_HELD &&
+		(node->surfaced_at == 0 ||
+		 part->now >= node->surfaced_at + setting_duration(pool_surface_every)))
+	{
+		HeldNode held = {own_name(part, node, &buffer),
+						 entry_copy_name(part, &node->pool->cached.entry),
+						 node->hold.reading};
+
+		surfacing->report(&held, surfacing->arg);
+		node->surfaced_at = part->now;
+	}
+	return true;
+}
+
 static void
-surface(Partition *part, WorkNode *node, void *arg)
+pause_surfacing(void *arg)
 {
-	List **due = arg;
-	HeldNode *held;
+	Surfacing *surfacing = arg;
 
-	if (node->standing != STANDING_HELD ||
-		(node->surfaced_at != 0 &&
-		 part->now < node->surfaced_at + setting_duration(pool_surface_every)))
-		return;
-	held = palloc(sizeof(HeldNode));
-	*held = (HeldNode){own_name(part, node), entry_copy_name(part, &node->pool->entry),
-					   node->reading};
-	*due = lappend(*due, held);
-	node->surfaced_at = part->now;
+	surfacing->unlocked(surfacing->arg);
 }
 
-static int
-compare_held(const ListCell *a, const ListCell *b)
+/* Reports the held nodes that are due, in no order. */
+void
+pool_surface_waits(Scope scope, Bytes run, HeldNodeReporter report,
+				   void (*unlocked)(void *arg), void *arg)
 {
-	Bytes left = ((HeldNode *) lfirst(a))->node;
-	Bytes right = ((HeldNode *) lfirst(b))->node;
-	int order = memcmp(left.data, right.data, Min(left.len, right.len));
+	Surfacing surfacing = {report, unlocked, arg};
 
-	return order != 0 ? order : (int) left.len - (int) right.len;
-}
-
-/* A list of HeldNode, by name. */
-List *
-pool_surface_waits(Scope scope, Bytes run)
-{
-	List *due = NIL;
-
-	visit_run(scope, run, surface, &due);
-	list_sort(due, compare_held);
-	return due;
+	walk_run(scope, run, (Walker){surface, &surfacing, pause_surfacing});
 }

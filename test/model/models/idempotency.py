@@ -141,7 +141,8 @@ class Idempotency(Model):
 
     def write(self, client, name, record, begins=False):
         """Make the client the key's one writer, with this as its uncommitted view."""
-        self.make_room(name)
+        if record is not None:
+            self.make_room(name)
         key = self.keys[name]
         before = (key.writer, key.draft)
         # A begin after the transaction's own change stands or falls with that change.

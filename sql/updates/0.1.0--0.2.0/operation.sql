@@ -1,0 +1,5 @@
+
+-- Operation
+
+COMMENT ON FUNCTION morphreg.check_install IS
+    'look for anything that would weaken a promise unnoticed';

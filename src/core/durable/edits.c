@@ -1,0 +1,158 @@
+/*
+ * edits.c
+ *	  Noticing changes to the extension's tables that morphreg did not make.
+ *
+ * Test cleaners, restores and replication all write these tables, and most of them
+ * turn triggers off first.  So this uses the server's hooks, which see every statement.
+ * Noting an edit that changed nothing costs only some reads.
+ */
+#include "postgres.h"
+
+#include "catalog/objectaccess.h"
+#include "utils/lsyscache.h"
+
+#include "core/durable/edits.h"
+#include "core/pg/table.h"
+#include "core/pg/txn.h"
+#include "core/store/scope.h"
+#include "core/store/shmem.h"
+
+/* Databases that share a slot take each other's edits for their own. */
+#define NUM_SLOTS 251
+
+typedef struct Edit
+{
+	TxnAction action;
+	bool is_open;
+} Edit;
+
+static pg_atomic_uint32 (*editions)[MAX_OWN_TABLES];
+
+/* This transaction's, by table. */
+static Edit edits[MAX_OWN_TABLES];
+
+static ExecutorCheckPerms_hook_type next_permission_hook;
+static object_access_hook_type next_access_hook;
+
+Edition
+table_edition(const TableSpec *table)
+{
+	return pg_atomic_read_u32(&editions[MyDatabaseId % NUM_SLOTS][table->number]);
+}
+
+/* By this transaction. */
+bool
+table_is_being_edited(const TableSpec *table)
+{
+	return edits[table->number].is_open;
+}
+
+static void
+commit_edit(TxnAction *action)
+{
+	Edit *edit = (Edit *) action;
+
+	edit->is_open = false;
+	pg_atomic_fetch_add_u32(&editions[MyDatabaseId % NUM_SLOTS][edit - edits], 1);
+	wake_database();
+}
+
+static void
+undo_edit(TxnAction *action, SubTransactionId aborted)
+{
+	((Edit *) action)->is_open = false;
+}
+
+static const TxnActionType edit_action = {.commit = commit_edit, .rollback = undo_edit};
+
+void
+note_edit(const TableSpec *table)
+{
+	Edit *edit = &edits[table->number];
+
+	if (!edit->is_open && table->is_cached)
+	{
+		edit->is_open = true;
+		txn_add(&edit->action, &edit_action);
+	}
+}
+
+static void
+note_if_ours(Oid relation)
+{
+	ListCell *cell;
+
+	if (!OidIsValid(extension_schema()) ||
+		get_rel_namespace(relation) != extension_schema())
+		return;
+	foreach (cell, own_tables)
+		if (own_table_oid(lfirst(cell)) == relation)
+			note_edit(lfirst(cell));
+}
+
+/* INSERT, UPDATE, DELETE, MERGE and COPY FROM. */
+static bool
+permissions_checked(COMPAT_PERMISSION_PARAMETERS)
+{
+	ListCell *cell;
+
+	foreach (cell, range_table)
+	{
+		RangeTblEntry *entry = lfirst(cell);
+
+		if (entry->rellockmode == RowExclusiveLock && !own_write_is_starting())
+			note_if_ours(entry->relid);
+	}
+	return !next_permission_hook || next_permission_hook(COMPAT_PERMISSION_ARGUMENTS);
+}
+
+/* TRUNCATE and ALTER TABLE. */
+static void
+object_accessed(ObjectAccessType access, Oid class, Oid object, int subid, void *arg)
+{
+	if (next_access_hook)
+		next_access_hook(access, class, object, subid, arg);
+	if (class == RelationRelationId &&
+		(access == OAT_TRUNCATE || access == OAT_POST_ALTER))
+		note_if_ours(object);
+}
+
+/* Logical replication runs no statements, but it does hold a writer's lock. */
+static void
+note_replicated_edits(void)
+{
+	ListCell *cell;
+
+	if (!txn_is_replicating() || !OidIsValid(extension_schema()))
+		return;
+	foreach (cell, own_tables)
+	{
+		LOCKTAG tag;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, own_table_oid(lfirst(cell)));
+		if (compat_lock_is_mine(&tag, RowExclusiveLock) ||
+			compat_lock_is_mine(&tag, AccessExclusiveLock))
+			note_edit(lfirst(cell));
+	}
+}
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	editions = memory;
+	for (int slot = 0; slot < NUM_SLOTS; slot++)
+		for (int table = 0; table < MAX_OWN_TABLES; table++)
+			pg_atomic_init_u32(&editions[slot][table], 0);
+}
+
+void
+edits_init(void)
+{
+	shmem_add(
+		(SharedArea){"morphreg_editions", NUM_SLOTS * sizeof(*editions), 0, 0, set_up});
+	txn_listen((TxnListener){.pre_commit = note_replicated_edits});
+	next_permission_hook = ExecutorCheckPerms_hook;
+	ExecutorCheckPerms_hook = permissions_checked;
+	next_access_hook = object_access_hook;
+	object_access_hook = object_accessed;
+}

@@ -1,0 +1,18 @@
+/*
+ * edits.h
+ *	  Noticing changes to the extension's tables that morphreg did not make.
+ */
+#ifndef MORPHREG_EDITS_H
+#define MORPHREG_EDITS_H
+
+#include "core/pg/table_shape.h"
+
+/* Moves with each committed edit of a table in this database. */
+typedef uint32 Edition;
+
+extern void edits_init(void);
+extern Edition table_edition(const TableSpec *table);
+extern bool table_is_being_edited(const TableSpec *table);
+extern void note_edit(const TableSpec *table);
+
+#endif

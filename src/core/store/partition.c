@@ -1,0 +1,183 @@
+/*
+ * partition.c
+ *	  Locking a partition, and the timers that fire when it is locked.
+ *
+ * No process runs timers.  Whoever locks a partition first fires those that are due,
+ * so nobody sees a lease that has lapsed.  A sleeper sets its own alarm for the timer
+ * that concerns it, and a call that speaks for a whole store sweeps it first.
+ */
+#include "postgres.h"
+
+#include "common/pg_prng.h"
+#include "utils/timestamp.h"
+
+#include "core/pg/settings.h"
+#include "core/store/partition.h"
+
+static inline pg_atomic_uint64 *
+bound_of(Store *store, TimerKind kind, int partition)
+{
+	return &store->shared->timer_bounds[kind][partition];
+}
+
+static inline TimestampTz
+read_bound(Store *store, TimerKind kind, int partition)
+{
+	return (TimestampTz) pg_atomic_read_u64(bound_of(store, kind, partition));
+}
+
+/* Timers set to this moment or an earlier one are due. */
+static inline TimestampTz
+horizon(const Store *store, TimerKind kind, TimestampTz now)
+{
+	if (kind == TIMER_AGE && store->max_age_ms != NULL)
+		return now - setting_duration(*store->max_age_ms);
+	return now;
+}
+
+void
+timer_disarm(Partition *part, TimerKind kind, Timer *timer)
+{
+	AssertLocked(part);
+	if (!timer_is_armed(timer))
+		return;
+	minheap_remove(&part->timers[kind], timer);
+	timer->key = 0;
+}
+
+void
+timer_arm(Partition *part, TimerKind kind, Timer *timer, TimestampTz when)
+{
+	timer_disarm(part, kind, timer);
+	minheap_add(&part->timers[kind], timer, when != 0 ? when : 1);
+	if (when < read_bound(part->store, kind, part->number))
+		pg_atomic_write_u64(bound_of(part->store, kind, part->number), when);
+}
+
+TimestampTz
+first_timer(Partition *part, TimerKind kind)
+{
+	AssertLocked(part);
+	return part->timers[kind].least ? part->timers[kind].least->key : NEVER;
+}
+
+static pg_noinline bool
+fire_batch(Partition *part, TimerKind kind, TimestampTz due)
+{
+	for (int i = 0; i < BATCH_SIZE && first_timer(part, kind) <= due; i++)
+	{
+		Timer *timer = part->timers[kind].least;
+
+		timer_disarm(part, kind, timer);
+		part->store->timer_fired[kind](part, timer);
+	}
+	pg_atomic_write_u64(bound_of(part->store, kind, part->number),
+						first_timer(part, kind));
+	return first_timer(part, kind) > due;
+}
+
+/* Takes the lock, and fires a batch of timers.  False if more are due. */
+static inline bool
+lock_and_fire(Partition *part)
+{
+	LWLockAcquire(part->lock, LW_EXCLUSIVE);
+	part->now = GetCurrentTimestamp();
+	for (int kind = 0; kind < NUM_TIMER_KINDS; kind++)
+	{
+		TimestampTz due = horizon(part->store, kind, part->now);
+
+		if (unlikely(read_bound(part->store, kind, part->number) <= due) &&
+			!fire_batch(part, kind, due))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * With many timers due, it lets go of the lock between batches, and can be cancelled.
+ * A commit or abort cannot be, so it leaves the rest to others: what it does then
+ * counts as done just before they fired.
+ */
+Partition *
+partition_lock(Partition *part)
+{
+	bool cancellable = INTERRUPTS_CAN_BE_PROCESSED();
+
+	while (unlikely(!lock_and_fire(part)) && cancellable)
+	{
+		partition_unlock(part);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return part;
+}
+
+/* Lets others in.  Any record that is not pinned may be gone afterwards. */
+void
+partition_pause(Partition *part)
+{
+	partition_unlock(part);
+	CHECK_FOR_INTERRUPTS();
+	partition_lock(part);
+}
+
+/* In the lock order.  The two may be the same. */
+void
+partitions_lock(Partition *one, Partition *other)
+{
+	for (;;)
+	{
+		partition_lock(Min(one, other));
+		if (one == other || lock_and_fire(Max(one, other)))
+			return;
+		partitions_unlock(one, other);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+void
+partitions_unlock(Partition *one, Partition *other)
+{
+	if (one != other)
+		partition_unlock(other);
+	partition_unlock(one);
+}
+
+static bool
+sweep_range(Store *store, int first, int end)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	bool swept = false;
+
+	for (int kind = 0; kind < NUM_TIMER_KINDS; kind++)
+	{
+		TimestampTz due = horizon(store, kind, now);
+
+		for (int i = first; i < end; i++)
+			if (read_bound(store, kind, i) <= due)
+			{
+				partition_unlock(partition_lock(store_partition(store, i)));
+				CHECK_FOR_INTERRUPTS();
+				swept = true;
+			}
+	}
+	return swept;
+}
+
+/* Fires every timer that is due.  False if there was certainly none. */
+bool
+store_sweep(Store *store)
+{
+	return sweep_range(store, 0, NUM_PARTITIONS);
+}
+
+/* Sweeps one partition, so that ordinary traffic reaches them all in turn. */
+void
+store_sweep_step(Store *store)
+{
+	static int next = -1;
+
+	if (next < 0)
+		next = (int) (pg_prng_uint32(&pg_global_prng_state) % NUM_PARTITIONS);
+	next = (next + 1) % NUM_PARTITIONS;
+	sweep_range(store, next, next + 1);
+}

@@ -1,0 +1,164 @@
+/*
+ * room.c
+ *	  Making room for a key by evicting others.
+ */
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "idempotency/key.h"
+#include "idempotency/receipt.h"
+
+/* For the record itself, and the unused ends of blocks. */
+#define SLACK_BYTES (3 * KEY_BLOCK_SIZE)
+
+static pg_atomic_uint64 *last_warning_at;
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	last_warning_at = memory;
+	pg_atomic_init_u64(last_warning_at, 0);
+}
+
+void
+room_init(void)
+{
+	shmem_add((SharedArea){"morphreg_eviction_warning", sizeof(pg_atomic_uint64), 0, 0,
+						   set_up});
+}
+
+/* At once, then at most once a second in the whole cluster. */
+static void
+warn_of_eviction(Scope scope, Bytes packed_labels)
+{
+	uint64 last = pg_atomic_read_u64(last_warning_at);
+	TimestampTz now = GetCurrentTimestamp();
+	Bytes labels[NUM_LABELS];
+	int64 total;
+
+	if ((uint64) now - last < USECS_PER_SEC ||
+		!pg_atomic_compare_exchange_u64(last_warning_at, &last, now))
+		return;
+
+	total = store_metric(&idem_store, METRIC_EVICTED);
+	bytes_unpack(packed_labels, labels, NUM_LABELS);
+	ereport(
+		WARNING,
+		(errcode(ERRCODE_WARNING),
+		 errmsg("morphreg has evicted %lld idempotency key(s) before their time",
+				(long long) total),
+		 errdetail("A repeat of such a key runs its work again."),
+		 errdetail_log("The latest is key \"%s\" in namespace \"%s\" of database %u.",
+					   bytes_to_cstring(labels[LABEL_KEY]),
+					   bytes_to_cstring(labels[LABEL_NAMESPACE]),
+					   scope_database(scope)),
+		 errhint("Raise \"morphreg.idem_max_keys\" or \"morphreg.idem_memory\", or use "
+				 "durable keys.")));
+}
+
+static bool
+evict_from(int queue, Victims victims, const KeyRef *ref)
+{
+	Eviction eviction = {.store = &idem_store,
+						 .queue = queue,
+						 .node_offset = offsetof(Key, eviction),
+						 .victims = victims,
+						 .by_count = key_is_over_limit(ref),
+						 .spared = &ref->base.name};
+	Partition *part;
+	Key *key = eviction_lock_victim(&eviction, &part);
+	Bytes labels = NO_BYTES;
+	Scope scope;
+
+	if (key == NULL)
+		return false;
+	scope = key->cached.entry.space;
+	if (queue == QUEUE_MEMORY_ONLY)
+		labels = blob_copy(part->arena, key->public.labels);
+	key_destroy(part, key);
+	partition_unlock(part);
+
+	if (queue == QUEUE_MEMORY_ONLY)
+	{
+		store_count(&idem_store, METRIC_EVICTED, 1);
+		warn_of_eviction(scope, labels);
+	}
+	return true;
+}
+
+/* False if this database may not pass the count limit, or that would not help. */
+static bool
+overdraw(KeyRef *ref)
+{
+	if (!key_is_over_limit(ref))
+		return false;
+	ref->limit = limit_for_me(&idem_store, idem_max_keys);
+	return !key_is_over_limit(ref);
+}
+
+/* A call that must fail anyway is not worth anyone's key. */
+static void
+check_eviction_can_help(const KeyRef *ref, size_t needed, int64 own_blocks)
+{
+	int64 population = store_population(&idem_store);
+	int64 limit = limit_for_me(&idem_store, idem_max_keys);
+
+	if (ref->key == NULL && population > limit &&
+		population - store_metric(&idem_store, METRIC_EVICTABLE_KEYS) >= limit)
+		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
+
+	if (needed > KEY_BLOCK_SIZE &&
+		!arena_could_hold(idem_store.arena, needed + SLACK_BYTES,
+						  store_evictable_blocks(&idem_store) - own_blocks))
+		report_memory_full(&idem_store);
+}
+
+/* Returns, unlocked, if it is worth trying again to store so many bytes. */
+void
+unlock_and_make_room(KeyRef *ref, size_t needed)
+{
+	Partition *part = ref->base.part;
+	bool evictable = ref->key != NULL && !key_has(ref->key, KEY_DELAYED) &&
+					 is_evictable(&ref->key->eviction);
+	int64 own_blocks = evictable ? key_blocks(part, ref->key) : 0;
+
+	partition_unlock(part);
+	CHECK_FOR_INTERRUPTS();
+	if (store_sweep(&idem_store))
+		return;
+	if (ref->key == NULL && ref->version.status.phase != PHASE_UNKNOWN)
+		needed += ref->receipt_labels.len + ref->receipt.answer.len;
+	check_eviction_can_help(ref, needed, own_blocks);
+
+	/* Each try copies the value, so a large one gets its room before the next. */
+	while (evict_from(QUEUE_RECEIPTED, VICTIMS_ANY, ref) ||
+		   evict_from(QUEUE_MEMORY_ONLY, VICTIMS_LARGER, ref) || overdraw(ref) ||
+		   evict_from(QUEUE_MEMORY_ONLY, VICTIMS_LARGER_OR_OWN, ref))
+	{
+		if (needed <= SLACK_BYTES ||
+			arena_could_hold(part->arena, needed - SLACK_BYTES, 0))
+			return;
+		CHECK_FOR_INTERRUPTS();
+	}
+	if (key_is_over_limit(ref))
+		report_count_limit(MAX_KEYS_SETTING, idem_max_keys);
+	report_memory_full(&idem_store);
+}
+
+/*
+ * Giving a key up must not fail, or cost anyone else a key.  With no room to claim it,
+ * it is an edit of the table.  False means, as ever: lock the key and decide again.
+ */
+bool
+unlock_and_remove_anyway(KeyRef *ref)
+{
+	partition_unlock(ref->base.part);
+	CHECK_FOR_INTERRUPTS();
+	if (evict_from(QUEUE_RECEIPTED, VICTIMS_ANY, ref))
+		return false;
+	note_edit(&receipts);
+	receipt_write(ref->base.name.space, (const KeyDigest *) ref->base.name.bytes.data,
+				  NULL, true);
+	return true;
+}

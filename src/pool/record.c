@@ -1,0 +1,323 @@
+/*
+ * record.c
+ *	  A pool's record and its row in "pools": loading it, and letting it go.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "core/pg/txn.h"
+#include "pool/records.h"
+
+enum
+{
+	COLUMN_IDENTITY,
+	COLUMN_POOL,
+	COLUMN_OVERFLOW,
+	NUM_COLUMNS
+};
+
+static const ColumnSpec columns[NUM_COLUMNS] = {
+	{"identity", TEXTOID}, {"pool", INT8OID}, {"overflow", INT8OID}};
+
+static const IndexSpec indexes[] = {{1, {COLUMN_IDENTITY}}};
+
+TableSpec pools = {.name = "pools",
+				   .columns = columns,
+				   .ncolumns = lengthof(columns),
+				   .indexes = indexes,
+				   .nindexes = lengthof(indexes),
+				   .writes = WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_UPDATE) |
+							 WRITE_BIT(CMD_DELETE),
+				   .is_cached = true};
+
+const Scheduler *pool_scheduler;
+
+/* The pool that this backend is doing long work on. */
+static Partition *pinned_in;
+static Pool *pinned = NULL;
+
+static bool
+find_row(Table *table, Bytes identity)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_TEXTEQ, bytes_to_datum(identity));
+	own_table_scan(table, 0, SnapshotSelf, &key, 1);
+	return own_table_next(table, ForwardScanDirection);
+}
+
+static int32
+read_limit(Table *table, int column)
+{
+	int64 value = own_table_int(table, column, UNLIMITED);
+
+	return (int32) Min(Max(value, UNLIMITED), MAX_POOL_SIZE);
+}
+
+static void
+read_definition(CacheRef *base, Table *table)
+{
+	PoolRef *ref = (PoolRef *) base;
+
+	ref->in_row = (Limits){0};
+	if (find_row(table, base->name.bytes))
+		ref->in_row = (Limits){.size = read_limit(table, COLUMN_POOL),
+							   .overflow = read_limit(table, COLUMN_OVERFLOW),
+							   .defined = true};
+}
+
+void
+write_definition(Table *table, Bytes identity, Limits limits)
+{
+	bool written = false;
+	Row row = {0};
+
+	row_add_bytes(&row, identity);
+	row_add_int(&row, limits.size);
+	row_add_optional_int(&row, limits.overflow, limits.overflow != UNLIMITED);
+	while (!written && find_row(table, identity))
+	{
+		written = limits.defined ? own_table_update(table, &row)
+								 : own_table_delete(table, true);
+		CHECK_FOR_INTERRUPTS();
+	}
+	if (limits.defined && !written)
+		own_table_insert(table, &row);
+
+	/* The same statement may come to this row again. */
+	CommandCounterIncrement();
+}
+
+static bool
+is_in_use(Pool *pool)
+{
+	return !dlist_is_empty(&pool->tickets) || pool->pins > 0 ||
+		   is_claimed(&pool->cached.claim) || pool->nwaiters > 0 ||
+		   pool->npromises > 0 || !dlist_is_empty(&pool->dependents);
+}
+
+static void
+stop_being_evictable(Partition *part, Pool *pool)
+{
+	eviction_remove(part, &pool->disuse);
+	part->evictable_blocks -= pool->evictable_blocks;
+	pool->evictable_blocks = 0;
+}
+
+/* False if something still hangs on it. */
+static bool
+destroy_pool(Partition *part, Pool *pool)
+{
+	if (is_in_use(pool) || pool->nslots > 0 || pool->nbranches > 0)
+		return false;
+	stop_being_evictable(part, pool);
+	entry_destroy(part, &pool->cached.entry);
+	return true;
+}
+
+/* Ends every change to a pool.  Frees one that is neither defined nor in use. */
+void
+pool_tidy(Partition *part, Pool *pool)
+{
+	if (is_in_use(pool))
+	{
+		if (is_evictable(&pool->disuse))
+			stop_being_evictable(part, pool);
+	}
+	else if (!is_evictable(&pool->disuse) &&
+			 (pool->committed.defined || !destroy_pool(part, pool)))
+	{
+		eviction_add(part, QUEUE_UNUSED_POOLS, &pool->cached.entry, &pool->disuse,
+					 part->now);
+		pool->evictable_blocks =
+			1 + (pool->cached.entry.spill != 0) + pool->nslots + pool->nbranches;
+		part->evictable_blocks += pool->evictable_blocks;
+	}
+}
+
+/* Keeps the pool in memory while its partition is paused.  Tidy it afterwards. */
+static void
+pin(Partition *part, Pool *pool)
+{
+	Assert(pinned == NULL);
+	pinned_in = part;
+	pinned = pool;
+	pool->pins++;
+	stop_being_evictable(part, pool);
+	txn_mark_used();
+}
+
+static void
+unpin(void)
+{
+	pinned->pins--;
+	pinned = NULL;
+}
+
+static void
+unpin_after_error(void)
+{
+	Pool *pool = pinned;
+
+	if (pool == NULL)
+		return;
+	partition_lock(pinned_in);
+	unpin();
+	pool_tidy(pinned_in, pool);
+	partition_unlock(pinned_in);
+}
+
+static void
+shed_slots(Partition *part, Pool *pool, int32 keep)
+{
+	int32 cursor = pool->highest;
+
+	while (!slots_trim(part, pool, keep, &cursor))
+		partition_pause(part);
+}
+
+/* Forgets idle slots, and which branch used which.  May pause. */
+void
+pool_forget_slots(Partition *part, Pool *pool)
+{
+	pin(part, pool);
+	shed_slots(part, pool, 0);
+	while (!branches_trim(part, pool, 0))
+		partition_pause(part);
+	unpin();
+}
+
+/* After a change of limits.  May pause. */
+void
+pool_apply_limits(Partition *part, Pool *pool)
+{
+	bool gone = !pool->committed.defined && !is_claimed(&pool->cached.claim);
+
+	pool_notify(part, pool);
+	pin(part, pool);
+	if (gone)
+		pool_scheduler->dropped(part, pool, part->now);
+	else
+		shed_slots(part, pool, slots_to_keep(pool));
+	unpin();
+	if (gone)
+		pool_forget_slots(part, pool);
+}
+
+/* Frees the pool, or as much of it as is not in use.  May pause. */
+void
+pool_let_go(Partition *part, Pool *pool)
+{
+	pool_forget_slots(part, pool);
+	if (!destroy_pool(part, pool))
+		pool_tidy(part, pool);
+}
+
+static void
+refresh_pool(CacheRef *base)
+{
+	Pool *pool = (Pool *) base->record;
+	Limits limits = ((PoolRef *) base)->in_row;
+
+	if (limits.defined == pool->committed.defined &&
+		limits.size == pool->committed.size &&
+		limits.overflow == pool->committed.overflow)
+		return;
+	pool->committed = limits;
+	pool_apply_limits(base->part, pool);
+}
+
+const Cache pool_cache = {&pool_store, &pools, read_definition, refresh_pool};
+
+void
+pool_ref_init(PoolRef *ref, Scope scope, Bytes identity)
+{
+	cache_ref_init(&ref->base, &pool_cache, make_name(KIND_POOL, scope, identity));
+}
+
+/* For a locked identity with no record.  False if memory is full. */
+bool
+pool_create(PoolRef *ref)
+{
+	Pool *pool = ref->pool = cache_create(&ref->base, sizeof(Pool));
+
+	if (pool == NULL)
+		return false;
+	pool->committed = ref->in_row;
+	dlist_init(&pool->tickets);
+	dlist_init(&pool->waiters);
+	dlist_init(&pool->promises);
+	dlist_init(&pool->dependents);
+	dlist_init(&pool->branches);
+	return true;
+}
+
+/*
+ * Locks the identity's partition, loading its definition if need be, and says whether
+ * this transaction sees it defined.
+ */
+bool
+pool_lock(PoolRef *ref)
+{
+	while ((ref->pool = cache_lock(&ref->base)) == NULL)
+	{
+		if (!ref->in_row.defined || pool_create(ref))
+			return ref->in_row.defined;
+		partition_unlock(ref->base.part);
+		pool_make_room(ref);
+	}
+	return visible_limits(ref->pool)->defined;
+}
+
+Pool *
+pool_lock_defined(PoolRef *ref)
+{
+	if (pool_lock(ref))
+		return ref->pool;
+	pool_unlock(ref);
+	ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+					errmsg("no pool is defined for identity \"%s\"",
+						   bytes_to_cstring(ref->base.name.bytes)),
+					errhint("Define it with morphreg.pool_define(), and commit.")));
+}
+
+void
+pool_unlock(PoolRef *ref)
+{
+	if (ref->pool != NULL)
+		pool_tidy(ref->base.part, ref->pool);
+	partition_unlock(ref->base.part);
+}
+
+/* With nothing locked.  Returns if it is worth trying again. */
+void
+pool_make_room(const PoolRef *ref)
+{
+	Eviction eviction = {.store = &pool_store,
+						 .queue = QUEUE_UNUSED_POOLS,
+						 .node_offset = offsetof(Pool, disuse),
+						 .victims = VICTIMS_ANY,
+						 .spared = &ref->base.name};
+	Partition *part;
+	Pool *unused;
+
+	CHECK_FOR_INTERRUPTS();
+	if (store_sweep(&pool_store) || pool_scheduler->evict())
+		return;
+	unused = eviction_lock_victim(&eviction, &part);
+	if (unused == NULL)
+		report_memory_full(&pool_store);
+	pool_let_go(part, unused);
+	partition_unlock(part);
+}
+
+void
+pool_record_init(void)
+{
+	own_table_register(&pools);
+	txn_listen((TxnListener){.unwind = unpin_after_error});
+}

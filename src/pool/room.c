@@ -1,0 +1,192 @@
+/*
+ * room.c
+ *	  Counting a pool's room, promising it, and telling those who wait for it.
+ */
+#include "postgres.h"
+
+#include "core/store/watch.h"
+#include "pool/records.h"
+
+/* The one place where room is counted, for reads and opens alike. */
+Capacity
+pool_measure_as(const Pool *pool, bool claimant)
+{
+	const Limits *limits = claimant ? &pool->draft.limits : &pool->committed;
+	int32 busy = pool->nslots - pool->nidle;
+	Capacity capacity = {.in_use = busy - pool->nmaintaining,
+						 .promised = pool->npromises,
+						 .waiting = pool->nwaiters};
+
+	/* During an uncommitted resize, one side's surplus is kept for the other. */
+	int32 slots = Max(busy, Min(pool->nslots, limits->size));
+
+	capacity.reading = (Reading){.size = limits->size,
+								 .slots = slots,
+								 .idle = slots - busy,
+								 .maintaining = pool->nmaintaining,
+								 .overflow = limits->overflow,
+								 .overflow_in_use = pool->noverflow};
+
+	capacity.closed =
+		!claimant && is_claimed(&pool->cached.claim) && pool->draft.dropped_at != 0;
+	if (capacity.closed)
+		capacity.room = 0;
+	else if (limits->overflow == UNLIMITED)
+		capacity.room = PG_INT32_MAX;
+	else
+		capacity.room =
+			Max(limits->size + limits->overflow - busy - pool->noverflow, 0);
+	capacity.admits = Max(capacity.room - capacity.promised - capacity.waiting, 0);
+	return capacity;
+}
+
+Capacity
+pool_measure(const Pool *pool)
+{
+	return pool_measure_as(pool, claimed_by_me(&pool->cached.claim));
+}
+
+/* Is it among the first so many? */
+static bool
+promise_is_early(Pool *pool, const Promise *promise, int32 count)
+{
+	dlist_iter iter;
+
+	if (count >= pool->npromises)
+		return true;
+	dlist_foreach (iter, &pool->promises)
+		if (count-- <= 0 || iter.cur == &promise->link)
+			break;
+	return count >= 0;
+}
+
+/*
+ * A transaction that has enlarged a pool may have taken or promised the room that an
+ * earlier promise keeps.  The promises that would fit if it rolled back are still
+ * honoured, out of the new room if need be.  Later ones have to wait for its commit.
+ */
+Capacity
+pool_measure_for(Pool *pool, const Promise *promise)
+{
+	Capacity capacity = pool_measure(pool);
+	int32 staying = pool->nslots - pool->nidle + pool->noverflow - pool->nclaimants;
+
+	if (promise == NULL || !claimed_by_other(&pool->cached.claim) || capacity.closed ||
+		pool->committed.overflow == UNLIMITED)
+		return capacity;
+	if (!promise_is_early(pool, promise,
+						  pool->committed.size + pool->committed.overflow - staying))
+		capacity.room = 0;
+	else if (capacity.room == 0)
+		capacity = pool_measure_as(pool, true);
+	return capacity;
+}
+
+/* Time alone frees no room before this. */
+TimestampTz
+pool_first_lapse(Partition *part, Pool *pool)
+{
+	TimestampTz first =
+		first_lapse(part, &pool->tickets, offsetof(PoolTicket, pool_link));
+	dlist_iter iter;
+
+	if (pool->npromises > LEASES_WORTH_READING)
+		return Min(first, first_timer(part, TIMER_DEADLINE));
+	dlist_foreach (iter, &pool->promises)
+		first = Min(first, dlist_container(Promise, link, iter.cur)->lapse.key);
+	return first;
+}
+
+static void
+wake_first_waiter(Pool *pool, TimestampTz when)
+{
+	if (pool->nwaiters > 0)
+		wake_backend(dlist_head_element(Waiter, link, &pool->waiters)->backend, when);
+}
+
+/* Room may come free at that time.  The first waiter keeps the alarm for them all. */
+void
+pool_notify_by(Partition *part, Pool *pool, TimestampTz when)
+{
+	AssertLocked(part);
+	wake_first_waiter(pool, when);
+	if (pool->watched)
+		wake_watchers(channel_of(pool), when);
+}
+
+/*
+ * Waiters with a promise need not wait their turn.  And while the pool is being
+ * resized, the first waiter may be the claimant, without room, or the only one with
+ * any.
+ */
+static void
+wake_exceptions(Pool *pool, Capacity others)
+{
+	bool claimed = is_claimed(&pool->cached.claim);
+	bool wakes_other = claimed && others.room > others.promised;
+	dlist_iter iter;
+
+	dlist_foreach (iter, &pool->waiters)
+	{
+		const Waiter *waiter = dlist_container(Waiter, link, iter.cur);
+
+		if (waiter->is_claimant || wakes_other ||
+			(waiter->has_promise && (claimed || others.room > 0)))
+			wake_backend(waiter->backend, AT_ONCE);
+		wakes_other &= waiter->is_claimant;
+	}
+}
+
+/*
+ * Call it when room may have come free.  Only the first waiter wakes, and its leaving
+ * wakes the next.
+ */
+void
+pool_notify(Partition *part, Pool *pool)
+{
+	bool claimed = is_claimed(&pool->cached.claim);
+	Capacity others;
+
+	AssertLocked(part);
+	if (pool->nwaiters == 0 && !pool->watched)
+		return;
+	others = pool_measure_as(pool, false);
+	if (!pool->committed.defined || others.room > others.promised)
+		wake_first_waiter(pool, AT_ONCE);
+	if (claimed || pool->npromised_waiters > 0)
+		wake_exceptions(pool, others);
+	if (pool->watched && (claimed || others.admits > 0))
+		wake_watchers(channel_of(pool), AT_ONCE);
+}
+
+/* Takes a zeroed promise.  Renew it next. */
+void
+promise_make(Partition *part, Pool *pool, Promise *promise)
+{
+	AssertLocked(part);
+	dlist_push_tail(&pool->promises, &promise->link);
+	pool->npromises++;
+}
+
+/* Takes the spare blocks over, unless they are NULL. */
+void
+promise_renew(Partition *part, Pool *pool, Promise *promise, Blob spare, Duration lease)
+{
+	if (!blob_is_null(spare))
+	{
+		blob_free(part->arena, &promise->spare);
+		promise->spare = spare;
+	}
+	timer_arm(part, TIMER_DEADLINE, &promise->lapse, part->now + lease);
+	pool_notify_by(part, pool, promise->lapse.key);
+}
+
+void
+promise_end(Partition *part, Pool *pool, Promise *promise)
+{
+	walked_list_delete(part, &promise->link);
+	timer_disarm(part, TIMER_DEADLINE, &promise->lapse);
+	blob_free(part->arena, &promise->spare);
+	pool->npromises--;
+	pool_notify(part, pool);
+}

@@ -1,0 +1,14 @@
+/*
+ * views.h
+ *	  Rows about pools, for the views here and for the scheduler's.
+ */
+#ifndef MORPHREG_POOL_VIEWS_H
+#define MORPHREG_POOL_VIEWS_H
+
+#include "core/admin/listing.h"
+#include "pool/records.h"
+
+extern Row *new_pool_row(Partition *part, const Pool *pool, Listing *listing);
+extern bool list_waiters(Partition *part, void *pool, void *listing);
+
+#endif

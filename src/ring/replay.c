@@ -62,7 +62,7 @@ replay_touch(Replay *replay, const Reference *touch, int flags, int64 order)
 		dlist_delete(&slot->link);
 	else
 	{
-		/* A ringful of other ids has pushed this one out, wherever it stood. */
+		/* After a ringful of other ids, a committed entry for this one is gone. */
 		slot->name_is_final = replay->nslots++ >= ring_capacity;
 		slot->reference.name = NO_BYTES;
 		slot->in_ring = true;

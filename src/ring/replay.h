@@ -13,7 +13,7 @@ typedef struct ReplaySlot
 	struct ReplaySlot *next; /* in its bucket */
 	Reference reference;
 	bool in_ring;
-	bool name_is_final; /* whatever name the id had before the replay */
+	bool name_is_final; /* it replaces the committed name, even if it is NULL */
 	int64 order;		/* of its last touch */
 } ReplaySlot;
 

@@ -60,7 +60,7 @@ extern bool ring_remove(const HashedName *ring, Bytes id);
 extern void ring_remove_all(const HashedName *ring);
 extern RingSummary ring_summarize(Partition *part, Entry *entry);
 
-/* pending.c: rings as this transaction sees them */
+/* batch.c and pending.c: rings as this transaction sees them */
 extern void ring_admit(const HashedName *ring, Bytes id, Bytes name);
 extern References ring_snapshot(const HashedName *ring);
 extern bool ring_forget(const HashedName *ring, Bytes id);

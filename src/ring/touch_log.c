@@ -23,17 +23,6 @@ stored_size(const Touch *touch)
 	return touch_size(touch->id_len, Max(touch->name_len, 0));
 }
 
-Reference
-touch_reference(const Touch *touch)
-{
-	Reference reference = {bytes_of(touch->text, touch->id_len), NO_BYTES,
-						   touch->called_at};
-
-	if (touch->name_len >= 0)
-		reference.name = bytes_of(touch->text + touch->id_len, touch->name_len);
-	return reference;
-}
-
 /* The first if previous is NULL, and NULL after the last. */
 Touch *
 touch_log_next(const TouchLog *log, Touch *previous)
@@ -86,34 +75,45 @@ touch_log_replay(const TouchLog *log, Replay *replay)
 	}
 }
 
+/*
+ * Appends one touch for each id that is left in a replay.
+ *
+ * The ring is trimmed only after the last of them.  Otherwise an early one could push
+ * out a committed id that a later one touches, and that id would lose its name.
+ */
+void
+touch_log_append_replay(TouchLog *log, Replay *replay)
+{
+	dlist_iter iter;
+
+	dlist_foreach (iter, &replay->slots)
+	{
+		ReplaySlot *slot = dlist_container(ReplaySlot, link, iter.cur);
+		int flags = dlist_has_next(&replay->slots, iter.cur) ? TOUCH_NO_TRIM : 0;
+
+		if (slot->name_is_final)
+			flags |= TOUCH_SETS_NAME;
+		touch_log_append(log, &slot->reference, flags, slot->order);
+	}
+}
+
 /* Leaves one touch for each id that the ring will keep. */
 void
 touch_log_compact(TouchLog *log)
 {
 	Replay *replay = replay_create(log->ntouches);
-	TouchLog kept = {0};
-	dlist_iter iter;
+	TouchLog kept = {.starts_empty = log->starts_empty};
 
 	touch_log_replay(log, replay);
-	dlist_foreach (iter, &replay->slots)
-	{
-		ReplaySlot *slot = dlist_container(ReplaySlot, link, iter.cur);
-
-		/* In their new order, one could push out a later one, and lose its name. */
-		int flags = dlist_has_next(&replay->slots, iter.cur) ? TOUCH_NO_TRIM : 0;
-
-		if (slot->name_is_final)
-			flags |= TOUCH_SETS_NAME;
-		touch_log_append(&kept, &slot->reference, flags, slot->order);
-	}
+	touch_log_append_replay(&kept, replay);
 	pfree(replay);
 	touch_log_free(log);
 	*log = kept;
 }
 
-/* Returns how many bytes went. */
+/* Either of "id" and "others" may be absent.  Returns how many bytes went. */
 size_t
-touch_log_drop_id(TouchLog *log, Bytes id)
+touch_log_drop_ids(TouchLog *log, Bytes id, const Forgotten *others)
 {
 	size_t end = log->used;
 
@@ -121,9 +121,11 @@ touch_log_drop_id(TouchLog *log, Bytes id)
 	for (size_t offset = 0, size; offset < end; offset += size)
 	{
 		Touch *touch = (Touch *) (log->data + offset);
+		Bytes touched = touch_reference(touch).id;
 
 		size = stored_size(touch);
-		if (bytes_equal(touch_reference(touch).id, id))
+		if (bytes_equal(touched, id) ||
+			(others != NULL && forgotten_covers(others, touched, touch->order)))
 			log->ntouches--;
 		else
 		{
@@ -134,15 +136,24 @@ touch_log_drop_id(TouchLog *log, Bytes id)
 	return end - log->used;
 }
 
-void
-touch_log_drop_older_half(TouchLog *log)
+/* What the ring had before them is older still, and goes too.  Returns the bytes. */
+size_t
+touch_log_drop_oldest(TouchLog *log, size_t max_bytes)
 {
 	size_t dropped = 0;
 
-	for (; dropped < log->used / 2; log->ntouches--)
-		dropped += stored_size((Touch *) (log->data + dropped));
+	for (Touch *touch = NULL; (touch = touch_log_next(log, touch)) != NULL;)
+	{
+		if (dropped + stored_size(touch) > max_bytes)
+			break;
+		dropped += stored_size(touch);
+		log->ntouches--;
+	}
 	log->used -= dropped;
-	memmove(log->data, log->data + dropped, log->used);
+	if (dropped > 0)
+		memmove(log->data, log->data + dropped, log->used);
+	log->starts_empty = true;
+	return dropped;
 }
 
 void

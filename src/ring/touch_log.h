@@ -5,6 +5,7 @@
 #ifndef MORPHREG_TOUCH_LOG_H
 #define MORPHREG_TOUCH_LOG_H
 
+#include "ring/forgotten.h"
 #include "ring/replay.h"
 
 typedef struct Touch
@@ -24,16 +25,28 @@ typedef struct TouchLog
 	size_t used;
 	size_t size;
 	int ntouches;
+	bool starts_empty; /* all that the ring had before will have been evicted */
 } TouchLog;
 
-extern Reference touch_reference(const Touch *touch);
+static inline Reference
+touch_reference(const Touch *touch)
+{
+	Reference reference = {bytes_of(touch->text, touch->id_len), NO_BYTES,
+						   touch->called_at};
+
+	if (touch->name_len >= 0)
+		reference.name = bytes_of(touch->text + touch->id_len, touch->name_len);
+	return reference;
+}
+
 extern Touch *touch_log_next(const TouchLog *log, Touch *previous);
 extern size_t touch_log_append(TouchLog *log, const Reference *reference, int flags,
 							   int64 order);
 extern void touch_log_replay(const TouchLog *log, Replay *replay);
+extern void touch_log_append_replay(TouchLog *log, Replay *replay);
 extern void touch_log_compact(TouchLog *log);
-extern size_t touch_log_drop_id(TouchLog *log, Bytes id);
-extern void touch_log_drop_older_half(TouchLog *log);
+extern size_t touch_log_drop_ids(TouchLog *log, Bytes id, const Forgotten *others);
+extern size_t touch_log_drop_oldest(TouchLog *log, size_t max_bytes);
 extern void touch_log_free(TouchLog *log);
 
 #endif

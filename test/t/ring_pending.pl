@@ -127,4 +127,101 @@ SELECT ring_admit('app', 'ann', 2);
 SQL
 is($node->value(q{SELECT ring('ann')}), '2', 'a ring that was pushed out in mid-transaction starts afresh');
 
+# Savepoints hundreds deep, against a plain list of touches. Each is [id, name].
+sub expected_ring
+{
+	my (@touches) = @_;
+	my (%names, %seen);
+
+	$names{ $_->[0] } = $_->[1] // $names{ $_->[0] } for @touches;
+	my @ids = grep { !$seen{$_}++ } map { $_->[0] } reverse @touches;
+
+	return join q{ }, map { join '=', $_, $names{$_} // () } grep { defined } @ids[ 0 .. 3 ];
+}
+
+sub walk_through_savepoints
+{
+	my ($nids, $forgets) = @_;
+	my $session = $node->session->run('SELECT reset()')->run('BEGIN');
+	my (@touches, @marks, @got, @want);
+
+	for my $step (1 .. 4000)
+	{
+		# Id 0 is rare, so that its touches lie far down.
+		my ($dice, $id) = (rand, rand() < 0.01 ? 0 : 1 + int rand $nids - 1);
+
+		if ($dice < 0.05 && @marks)
+		{
+			my $depth = @marks - 1 - int(rand() < 0.03 ? rand @marks : 0);
+			my $undoes = rand() < 0.5;
+
+			$session->run(($undoes ? "ROLLBACK TO s$depth; " : q{}) . "RELEASE s$depth");
+			splice @touches, $marks[$depth] if $undoes;
+			splice @marks, $depth;
+		}
+		elsif ($dice < 0.05 + $forgets)
+		{
+			push @want, 0 + (expected_ring(grep { @{$_} } @touches) =~ /(?<![^ ])$id\b/);
+			push @got, $session->value("SELECT ring_forget('app', 'ann', $id)");
+			@{$_} = () for grep { @{$_} && $_->[0] == $id } @touches;
+		}
+		else
+		{
+			# Whether a name outlives being pushed out is open, so those ids always get one.
+			my $name = $nids > 4 || rand() < 0.1 ? $step : undef;
+
+			$session->run('SAVEPOINT s' . @marks);
+			push @marks, scalar @touches;
+			$session->run(q{SELECT ring_admit('app', 'ann', $1::int, $2)}, $id, $name);
+			push @touches, [ $id, $name ];
+		}
+		next if rand() > 0.1;
+		push @want, expected_ring(grep { @{$_} } @touches);
+		push @got, $session->value(q{SELECT ring('ann')});
+	}
+	push @want, expected_ring(grep { @{$_} } @touches);
+	push @got, $session->run('COMMIT')->value(q{SELECT ring('ann')});
+	return (\@got, \@want);
+}
+
+srand 1;
+for my $walk ([ 4, 0, 'few ids' ], [ 50, 0, 'many ids' ], [ 4, 0.01, 'a few forgets' ], [ 4, 0.05, 'many forgets' ])
+{
+	my ($got, $want) = walk_through_savepoints(@{$walk}[ 0, 1 ]);
+
+	is_deeply($got, $want, "deep savepoints, $walk->[2]: reads and the commit see every touch that stands");
+}
+
+# nested(N, SQL) runs SQL in each of N nested savepoints, with @ for its number.
+sub nested
+{
+	my ($depth, $sql) = @_;
+
+	return $node->session->run('SELECT reset()')
+	  ->run(join ';', 'BEGIN', map { "SAVEPOINT s$_; " . $sql =~ s/@/$_/gr } 1 .. $depth);
+}
+
+my $deep = nested(5000, q{SELECT ring_admit('app', 'ann', @), ring('ann')});
+$deep->run(q{SELECT ring_forget('app', 'ann', n) FROM unnest('{5000, 4998, 10, 11}'::int[]) AS n});
+is($deep->value(q{SELECT ring('ann')}), '4999 4997 4996 4995', 'forgotten ids leave room for earlier ones');
+is($deep->run('ROLLBACK TO s13')->value(q{SELECT ring('ann')}), '12 9 8 7', 'and stay forgotten after a rollback');
+is($deep->run('COMMIT')->value(q{SELECT ring('ann')}), '12 9 8 7', 'and after the commit');
+
+$deep = nested(200, q{SELECT ring_admit('app', 'ann', @, 'old')});
+$deep->run(q{SELECT ring_forget('app', 'ann', 1), ring_forget('app', 'ann', 199); RELEASE s1});
+$deep->run(q{SELECT ring_admit('app', 'ann', 199) FROM generate_series(1, 200)});
+$deep->run(q{SAVEPOINT s; SELECT ring_admit('app', 'bob', 1); COMMIT});
+is($deep->value(q{SELECT ring('ann')}), '199 200=old 198=old 197=old', 'an id that comes back has lost its name');
+
+$deep = nested(100, q{SELECT ring_admit('app', 'ann', @)});
+$deep->run(q{SELECT ring_forget('app', 'ann', 100); COMMIT});
+is($deep->value(q{SELECT ring('ann')}), '99 98 97 96', 'a forget just before the commit counts');
+
+$deep = nested(5000, q{SELECT ring_admit('app', '@', 1)});
+$deep->run(join ';', map { "RELEASE s$_; SAVEPOINT t; SELECT ring_admit('app', '$_', 2); RELEASE t" } reverse 1 .. 5000);
+is_deeply(
+	$deep->run('COMMIT')->column(q{SELECT actor || ':' || ring(actor) FROM rings ORDER BY 1}),
+	[ map { "$_:2" } 1 .. 8 ],
+	'savepoints released one by one commit in call order');
+
 done_testing();

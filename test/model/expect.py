@@ -38,6 +38,10 @@ class Where(Pattern):
         return f"<{self.description}>"
 
 
+class Rows(Where):
+    """Any list of rows that passes a test."""
+
+
 ANYTHING = Where("anything", lambda _: True)
 SOMETHING = Where("not null", lambda value: value is not None)
 

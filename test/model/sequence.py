@@ -2,7 +2,7 @@
 
 import random
 
-from expect import Error, Mismatch, Unordered, Where, matches
+from expect import Error, Mismatch, Rows, Unordered, Where, matches
 from models.base import Client, Refused, Unspecified, Waits
 from wire import Failed, Wire, invocation, wait_until
 
@@ -13,7 +13,6 @@ STEPS = 150
 class Sequence:
     def __init__(self, server, model_class, seed):
         self.server = server
-        self.control = server.control
         self.rng = random.Random(seed)
         self.model = model_class(self.rng)
         self.clients = [Client(name) for name in CLIENTS]
@@ -25,9 +24,15 @@ class Sequence:
         self.compared = 0
         self.cut_short = None
 
+    @property
+    def control(self):
+        return self.server.control
+
     def run(self):
         """Raises Mismatch at the first difference."""
         self.server.start_afresh(self.model.settings)
+        if self.model.setup:
+            self.control.run(self.model.setup)
         # Some sequences are hardly read, because a read may tidy up what a write forgot.
         reading_rate = self.rng.choice((0.1, 0.5, 0.9))
         try:
@@ -109,7 +114,7 @@ class Sequence:
             expected = getattr(self.model, call.function)(client, **call.arguments)
         except Refused as refusal:
             return Error(str(refusal))
-        return expected if isinstance(expected, (list, Unordered)) else [expected]
+        return expected if isinstance(expected, (list, Rows, Unordered)) else [expected]
 
     def perform(self, client, call):
         self.send(client, invocation(call.function, call.arguments))

@@ -27,8 +27,10 @@ class Server:
 
     def configure(self, settings):
         """Later connections have these settings. Earlier morphreg settings go back to default."""
-        if settings == self.settings:
+        changed = settings.items() ^ self.settings.items()
+        if not changed:
             return
+        needs_restart = any(name.endswith("_memory") for name, _ in changed)
         for name in self.settings:
             if name.startswith("morphreg.") and name not in settings:
                 self.control.run(f"ALTER SYSTEM RESET {name}")
@@ -37,6 +39,8 @@ class Server:
         loaded = self.control.one("SELECT pg_conf_load_time()")
         self.control.run("SELECT pg_reload_conf()")
         wait_until(lambda: self.control.one("SELECT pg_conf_load_time()") != loaded, "the reload")
+        if needs_restart:
+            self.restart("fast")
 
     def start_afresh(self, settings):
         self.configure({f"morphreg.{name}": value for name, value in settings.items()})

@@ -4,11 +4,14 @@ from models.chain import Chains
 from models.directory import Directory
 from models.envelopes import Envelopes
 from models.ring import Rings
+from models.ring_overflow import OverflowingMemory, OverflowingRings
 from models.scheduling import Scheduling
 
 MODELS = {
     "directory": Directory,
     "ring": Rings,
+    "ring-overflow": OverflowingRings,
+    "ring-memory": OverflowingMemory,
     "chain": Chains,
     "idempotency": Envelopes,
     "pool": Scheduling,

@@ -67,6 +67,8 @@ class Model:
     isolation_levels = ("READ COMMITTED",)
     # With more sleepers than this, the order in which they wake would be the server's choice.
     max_sleepers = 1
+    # SQL to run before the first step, such as functions of the model's own.
+    setup = None
 
     def __init__(self, rng):
         self.rng = rng

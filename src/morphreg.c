@@ -11,7 +11,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
-#include "core/admin/launcher.h"
+#include "core/durable/launcher.h"
 #include "core/admin/lifecycle.h"
 #include "core/durable/claim.h"
 #include "core/durable/edits.h"

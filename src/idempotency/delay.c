@@ -13,7 +13,7 @@
 
 #include "utils/timestamp.h"
 
-#include "core/admin/launcher.h"
+#include "core/durable/launcher.h"
 #include "core/durable/standby.h"
 #include "core/store/wait.h"
 #include "idempotency/key.h"

@@ -19,7 +19,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "core/admin/launcher.h"
+#include "core/durable/launcher.h"
 #include "core/pg/txn.h"
 #include "core/store/wait.h"
 #include "idempotency/key.h"

@@ -9,7 +9,7 @@
  */
 #include "postgres.h"
 
-#include "core/admin/launcher.h"
+#include "core/durable/launcher.h"
 #include "core/pg/settings.h"
 #include "core/ticket/token.h"
 #include "idempotency/key.h"

@@ -14,7 +14,7 @@
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
-#include "core/admin/launcher.h"
+#include "core/durable/launcher.h"
 #include "core/pg/table.h"
 #include "core/store/partition.h"
 #include "core/ticket/ids.h"

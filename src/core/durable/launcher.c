@@ -25,7 +25,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "core/admin/launcher.h"
+#include "core/durable/launcher.h"
 #include "core/durable/standby.h"
 #include "core/pg/settings.h"
 #include "core/store/store.h"

@@ -16,6 +16,7 @@
 #include "core/durable/claim.h"
 #include "core/durable/edits.h"
 #include "core/durable/standby.h"
+#include "core/lease/lease.h"
 #include "core/pg/txn.h"
 #include "core/store/watch.h"
 #include "core/ticket/ids.h"
@@ -42,11 +43,14 @@ _PG_init(void)
 
 	claim_init();
 	edits_init();
-	standby_init();
 
 	ids_init();
 	ticket_init();
 	lifetime_init();
+	lease_init();
+
+	/* After all that write at pre-commit, to see whether anything was written. */
+	standby_init();
 
 	lifecycle_init();
 	launcher_init();

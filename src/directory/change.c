@@ -9,6 +9,7 @@
 
 #include "utils/memutils.h"
 
+#include "core/durable/standby.h"
 #include "core/pg/txn.h"
 #include "core/ticket/token.h"
 #include "directory/instance.h"
@@ -18,6 +19,7 @@ typedef struct Settlement
 {
 	HashedName name;
 	TxnAction action;
+	Scope scope;
 	int64 id;
 	Blob state; /* stored now, because the commit must not fail; NULL changes nothing */
 } Settlement;
@@ -25,6 +27,7 @@ typedef struct Settlement
 typedef struct Promotion
 {
 	TxnAction action;
+	Scope scope;
 	int64 id;
 } Promotion;
 
@@ -56,6 +59,18 @@ offered_state(const Instance *instance)
 	return settlement ? &settlement->state : NULL;
 }
 
+/*
+ * A restart forgets versions whose transactions did not commit.  The first one after it
+ * leaps past them all, and by the clock past those of any earlier restart.
+ */
+int64
+next_version(const Instance *instance)
+{
+	if (instance->versions_lost)
+		return Max(instance->version + (INT64CONST(1) << 32), writes_began_at());
+	return instance->version + 1;
+}
+
 /* Takes the blob over. */
 static void
 replace_state(Partition *part, Instance *instance, Blob *state)
@@ -64,7 +79,8 @@ replace_state(Partition *part, Instance *instance, Blob *state)
 		return;
 	blob_free(part->arena, &instance->state);
 	instance->state = *state;
-	instance->version++;
+	instance->version = next_version(instance);
+	instance->versions_lost = false;
 	*state = NO_BLOB;
 }
 
@@ -73,7 +89,7 @@ finish_settlement(TxnAction *action, bool committed)
 {
 	Settlement *settlement = record_of(Settlement, action, action);
 	Partition *part;
-	Instance *instance = instance_lock(settlement->id, &part);
+	Instance *instance = instance_lock(settlement->scope, settlement->id, &part);
 
 	if (instance != NULL)
 	{
@@ -81,6 +97,7 @@ finish_settlement(TxnAction *action, bool committed)
 		{
 			instance->hydration = HYDRATION_HEALTHY;
 			replace_state(part, instance, &settlement->state);
+			instance_wake_watchers(instance, AT_ONCE);
 			if (instance->entry.kind == KIND_KEYED)
 				wake_all(part, &instance->entry);
 		}
@@ -123,6 +140,7 @@ offer_success(Partition *part, Instance *instance, Bytes state)
 		pfree(settlement);
 		return false;
 	}
+	settlement->scope = instance->entry.space;
 	settlement->id = instance_id(instance);
 	instance->hydration = HYDRATION_SETTLING;
 	txn_add(&settlement->action, &settlement_action);
@@ -151,6 +169,8 @@ directory_settle(Scope scope, Bytes text, bool succeeded, Bytes state)
 		if (ticket == NULL)
 			return false;
 		first = instance_of(ticket)->hydration == HYDRATION_PENDING;
+		if (first)
+			lease_record_will_change(part, scope, instance_id(instance_of(ticket)), NO_BYTES, 0);
 		if (first && succeeded)
 			stored = offer_success(part, instance_of(ticket), state);
 		else if (first)
@@ -171,6 +191,7 @@ directory_update(Scope scope, Bytes text, Bytes state, const int64 *if_version)
 		Ticket *ticket = ticket_lock(&directory_store, scope, text, &part);
 		Instance *instance;
 		Settlement *settlement;
+		bool has_offer;
 		int64 version;
 		Blob blob;
 
@@ -178,20 +199,24 @@ directory_update(Scope scope, Bytes text, Bytes state, const int64 *if_version)
 			report_ticket_ended("Acquire the instance again, and read its state.");
 		instance = instance_of(ticket);
 		settlement = my_settlement(instance);
-		version = instance->version + (settlement && !blob_is_null(settlement->state));
+		has_offer = settlement != NULL && !blob_is_null(settlement->state);
+		version = has_offer ? next_version(instance) : instance->version;
 		if (if_version != ANY_VERSION && *if_version != version)
 		{
 			partition_unlock(part);
 			return 0;
 		}
+		lease_record_will_change(part, scope, instance_id(instance), NO_BYTES, 0);
 		if (blob_store(part->arena, &blob, state))
 		{
 			/* The caller has seen its own offer; the commit must not bring it back. */
 			if (settlement != NULL)
 				replace_state(part, instance, &settlement->state);
 			replace_state(part, instance, &blob);
+			version = instance->version;
+			lease_record_will_change(part, scope, instance_id(instance), state, version);
 			partition_unlock(part);
-			return version + 1;
+			return version;
 		}
 		partition_unlock(part);
 	}
@@ -201,7 +226,8 @@ static void
 undo_promotion(TxnAction *action, SubTransactionId aborted)
 {
 	Partition *part;
-	Instance *instance = instance_lock(((Promotion *) action)->id, &part);
+	Promotion *promotion = (Promotion *) action;
+	Instance *instance = instance_lock(promotion->scope, promotion->id, &part);
 
 	if (instance != NULL)
 	{
@@ -222,21 +248,30 @@ move_instance(Partition *from, Partition *to, Ticket *ticket, const HashedName *
 {
 	Promotion *promotion = MemoryContextAlloc(TopTransactionContext, sizeof(Promotion));
 	Instance *old = instance_of(ticket);
-	Instance *filed = instance_alloc(to, name, instance_id(old));
+	Instance *filed = NULL;
+	Blob spare;
 
+	if (lease_reserve(to, ticket->durable != NULL, &spare))
+		filed = instance_alloc(to, name, instance_id(old));
 	if (filed == NULL)
 	{
+		blob_free(to->arena, &spare);
 		pfree(promotion);
 		return false;
 	}
 	filed->state = old->state;
-	filed->owner = old->owner;
+	filed->labels = old->labels;
+	filed->watched = old->watched;
+	filed->versions_lost = old->versions_lost;
 	filed->version = old->version;
 	filed->created_at = old->created_at;
-	old->state = old->owner = NO_BLOB;
+	old->state = old->labels = NO_BLOB;
 	ticket_move(from, to, ticket, &filed->tickets);
 	instance_free(from, old);
+	if (ticket->durable != NULL)
+		lease_move(from, to, ticket, &spare);
 
+	promotion->scope = name->space;
 	promotion->id = instance_id(filed);
 	txn_add(&promotion->action, &promotion_action);
 	return true;
@@ -259,6 +294,7 @@ directory_promote(Scope scope, Bytes text, Bytes key)
 	uint64 ticket_id;
 	NameBuffer buffer;
 	HashedName name;
+	bool durable;
 	Bytes type;
 
 	/* The type decides the second partition, whose lock may have to come first. */
@@ -266,7 +302,11 @@ directory_promote(Scope scope, Bytes text, Bytes key)
 		return false;
 	ticket_id = ticket->handle.id;
 	type = entry_copy_name(from, &instance_of(ticket)->group->entry);
+	durable = ticket->durable != NULL;
 	partition_unlock(from);
+	if (durable)
+		require_writable(DURABLE_LEASES);
+	leases_load(&directory_leases, &(LeaseName){scope, type, key});
 	name = make_pair_name(KIND_KEYED, scope, type, key, &buffer);
 	to = partition_for(&directory_store, &name);
 
@@ -281,7 +321,16 @@ directory_promote(Scope scope, Bytes text, Bytes key)
 				  instance_of(ticket)->filing == FILING_PRIVATE &&
 				  key_is_free(to, &name);
 		moved = allowed && move_instance(from, to, ticket, &name);
-		partitions_unlock(from, to);
+		if (from != to)
+			partition_unlock(from);
+
+		/* If this fails, the abort unfiles the instance. */
+		if (moved)
+		{
+			lease_record_will_change(to, scope, instance_id(instance_of(ticket)), NO_BYTES, 0);
+			leases_succeed(to, ticket, 0, leases_cutoff(to));
+		}
+		partition_unlock(to);
 		if (moved || !allowed)
 			return moved;
 	}

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "utils/guc.h"
+
 #include "core/pg/settings.h"
 #include "core/ticket/ids.h"
 #include "directory/instance.h"
@@ -22,7 +24,7 @@ typedef enum Attempt
 
 static int max_instances;
 
-static Hydration
+Hydration
 visible_hydration(const Instance *instance)
 {
 	if (instance->hydration != HYDRATION_SETTLING)
@@ -35,12 +37,15 @@ copy_contents(Partition *part, Instance *instance, InstanceInfo *info)
 {
 	const Blob *offer = offered_state(instance);
 	bool changes = offer != NULL && !blob_is_null(*offer);
+	Bytes labels[NUM_LABELS];
 
 	info->id = instance_id(instance);
 	info->hydration = visible_hydration(instance);
 	info->state = blob_copy(part->arena, changes ? *offer : instance->state);
-	info->version = instance->version + changes;
-	info->owner = blob_copy(part->arena, instance->owner);
+	info->version = changes ? next_version(instance) : instance->version;
+	bytes_unpack(blob_copy(part->arena, instance->labels), labels, NUM_LABELS);
+	info->owner = labels[LABEL_OWNER];
+	info->application = labels[LABEL_APPLICATION];
 }
 
 /* An instance that only a guard keeps in memory has been destroyed, to all eyes. */
@@ -65,6 +70,15 @@ instance_describe(Partition *part, Instance *instance, InstanceInfo *info)
 	return true;
 }
 
+/* NULL, which takes no memory, if there is nothing to say. */
+Bytes
+instance_labels(Bytes owner)
+{
+	Bytes labels[NUM_LABELS] = {owner, bytes_of_cstring(application_name)};
+
+	return owner.data || labels[LABEL_APPLICATION].len ? bytes_pack(labels, NUM_LABELS) : NO_BYTES;
+}
+
 static Attempt
 create(Partition *part, const HashedName *name, const InstanceRequest *request,
 	   Instance **result)
@@ -77,7 +91,7 @@ create(Partition *part, const HashedName *name, const InstanceRequest *request,
 	instance = instance_alloc(part, name, ids_next());
 	if (instance == NULL ||
 		!blob_store(part->arena, &instance->state, request->state) ||
-		!blob_store(part->arena, &instance->owner, request->owner))
+		!blob_store(part->arena, &instance->labels, request->labels))
 	{
 		if (instance != NULL)
 			instance_free(part, instance);
@@ -85,6 +99,7 @@ create(Partition *part, const HashedName *name, const InstanceRequest *request,
 		return ATTEMPT_NO_MEMORY;
 	}
 	instance->version = 1;
+	instance->hosted = request->host;
 	instance->created_at = part->now;
 	instance->hydration = request->key.data ? HYDRATION_PENDING : HYDRATION_NONE;
 	store_count(&directory_store, METRIC_ENTRIES, 1);
@@ -98,25 +113,30 @@ take(Partition *part, const HashedName *name, const InstanceRequest *request,
 	 Instance *instance, InstanceInfo *info)
 {
 	Ticket *ticket = block_alloc(part->arena);
+	Attempt attempt = ATTEMPT_DONE;
+	Blob spare;
 
 	if (ticket == NULL)
 		return ATTEMPT_NO_MEMORY;
 	info->created = instance == NULL;
-	if (instance == NULL)
+	if (!lease_reserve(part, request->ticket.durable, &spare))
+		attempt = ATTEMPT_NO_MEMORY;
+	else if (instance == NULL)
 	{
-		Attempt attempt = create(part, name, request, &instance);
-
-		if (attempt != ATTEMPT_DONE)
-		{
-			block_free(part->arena, ticket, my_account);
-			return attempt;
-		}
+		attempt = create(part, name, request, &instance);
 		ticket->role = ROLE_CREATOR | (request->host ? ROLE_HOST : 0);
+	}
+	if (attempt != ATTEMPT_DONE)
+	{
+		blob_free(part->arena, &spare);
+		block_free(part->arena, ticket, my_account);
+		return attempt;
 	}
 	ticket_issue(part, ticket, &request->ticket, &instance->tickets);
 	store_count(&directory_store, info->created ? METRIC_CREATED : METRIC_ATTACHED, 1);
 
-	/* If this runs out of memory, the abort gives the ticket back. */
+	/* If any of the rest fails, the abort gives the ticket back. */
+	lease_begin(part, ticket, &request->ticket, &spare, 0);
 	copy_contents(part, instance, info);
 	return ATTEMPT_DONE;
 }
@@ -177,7 +197,12 @@ directory_acquire(const InstanceRequest *request, InstanceInfo *info)
 
 	/* Private instances of a type share a name, which must not gather them up. */
 	if (request->key.data == NULL)
+	{
 		name.hash ^= request->ticket.key.id << 32;
+		leases_prepare(name.space);
+	}
+	else
+		leases_load(&directory_leases, &(LeaseName){name.space, request->type, request->key});
 	part = partition_for(&directory_store, &name);
 
 	/* Leases that have lapsed in other partitions may be all that is in the way. */
@@ -203,6 +228,32 @@ static void
 lease_moved(Partition *part, Ticket *ticket)
 {
 	instance_wake_first(part, instance_of(ticket), ticket->lease.key);
+	if ((ticket->role & ROLE_HOST) || ((ticket->role & ROLE_CREATOR) && instance_of(ticket)->hydration != HYDRATION_HEALTHY))
+		instance_wake_watchers(instance_of(ticket), ticket->lease.key);
+}
+
+static void
+sight(Partition *part, Ticket *ticket, Sighting *sighting)
+{
+	Instance *instance = instance_of(ticket);
+	const Ticket *first = dlist_head_element(Ticket, set_link, &instance->tickets.list);
+	Hydration hydration = visible_hydration(instance);
+
+	sighting->fence = instance_id(instance);
+	if (hydration == HYDRATION_POISONED || instance->filing >= FILING_FENCED)
+		sighting->status = STATUS_UNFILED;
+	else
+		sighting->status = hydration == HYDRATION_PENDING ? STATUS_PENDING : STATUS_HELD;
+
+	/* Of the other tickets only the creator's matters, and it is the first. */
+	if (sighting->watches && sighting->status != STATUS_UNFILED)
+	{
+		bool matters = (first->role & ROLE_HOST) || ((first->role & ROLE_CREATOR) && hydration == HYDRATION_PENDING);
+
+		instance->watched = true;
+		watch_channel(instance->handle.id,
+					  matters && timer_is_armed(&first->lease) ? first->lease.key : NEVER);
+	}
 }
 
 /* Any waiter may be the one whose own guard is the last. */
@@ -245,6 +296,7 @@ directory_release(Scope scope, Bytes text)
 	instance = instance_of(ticket);
 	last = instance->filing == FILING_PRIVATE ||
 		   (instance->tickets.live == 1 && instance->tickets.guards == 0);
+	lease_give_back(part, ticket);
 	ticket_end(part, ticket, TICKET_RETURNED);
 	partition_unlock(part);
 	return last ? RELEASE_DESTROYED : RELEASE_RETAINED;
@@ -260,6 +312,8 @@ directory_unfile(Scope scope, Bytes text)
 	if (ticket == NULL)
 		return false;
 	filed = instance_of(ticket)->filing == FILING_FILED;
+	if (filed)
+		lease_record_will_change(part, scope, instance_id(instance_of(ticket)), NO_BYTES, 0);
 	instance_unfile(part, instance_of(ticket));
 	partition_unlock(part);
 	return filed;
@@ -280,13 +334,19 @@ evict(Partition *part, Instance *instance)
 bool
 directory_evict(Scope scope, int64 id)
 {
+	NameBuffer buffer;
 	Partition *part;
-	Instance *instance = instance_lock(id, &part);
+	Instance *instance;
+	LeaseName name;
 	bool evicted;
 
+	leases_load_record(&directory_leases, scope, id);
+	instance = instance_lock(scope, id, &part);
 	if (instance == NULL)
 		return false;
-	evicted = instance->entry.space == scope && evict(part, instance);
+	name = instance_lease_name(part, instance, &buffer);
+	leases_will_end(part, &name);
+	evicted = evict(part, instance);
 	partition_unlock(part);
 	return evicted;
 }
@@ -314,8 +374,11 @@ purge_instance(Partition *part, void *handle, void *arg)
 static int64
 purge(Scope pattern, bool dropped)
 {
-	Purge progress = {pattern, dropped ? PG_INT64_MAX : ids_peek(), 0};
+	Purge progress = {pattern, PG_INT64_MAX, 0};
 
+	/* Until the first draw there are only survivors. */
+	if (!dropped && ids_peek() != 0)
+		progress.end_id = ids_peek();
 	walk_handles(&directory_store, HANDLE_RECORD, (Walker){purge_instance, &progress});
 	return progress.removed;
 }
@@ -324,12 +387,14 @@ bool
 directory_find(Scope scope, int64 id, InstanceInfo *info)
 {
 	Partition *part;
-	Instance *instance = instance_lock(id, &part);
+	Instance *instance;
 	bool found;
 
+	leases_load_record(&directory_leases, scope, id);
+	instance = instance_lock(scope, id, &part);
 	if (instance == NULL)
 		return false;
-	found = instance->entry.space == scope && instance_describe(part, instance, info);
+	found = instance_describe(part, instance, info);
 	partition_unlock(part);
 	return found;
 }
@@ -339,12 +404,14 @@ directory_lookup(Scope scope, Bytes type, Bytes key, InstanceInfo *info)
 {
 	NameBuffer buffer;
 	HashedName name = make_pair_name(KIND_KEYED, scope, type, key, &buffer);
-	Partition *part = partition_lock(partition_for(&directory_store, &name));
-	Instance *instance = entry_find(part, &name);
-	bool found = instance != NULL && instance->filing == FILING_FILED &&
-				 instance->hydration != HYDRATION_POISONED &&
-				 instance_describe(part, instance, info);
+	Partition *part = partition_for(&directory_store, &name);
+	Instance *instance;
+	bool found;
 
+	leases_load(&directory_leases, &(LeaseName){scope, type, key});
+	instance = entry_find(partition_lock(part), &name);
+	found = instance != NULL && instance->filing == FILING_FILED &&
+			instance->hydration != HYDRATION_POISONED && instance_describe(part, instance, info);
 	partition_unlock(part);
 	return found;
 }
@@ -353,6 +420,7 @@ directory_lookup(Scope scope, Bytes type, Bytes key, InstanceInfo *info)
 void
 directory_walk_type(Scope scope, Bytes type, Walker walker)
 {
+	leases_load_all(scope);
 	for (int i = 0; i < NUM_PARTITIONS; i++)
 	{
 		Partition *part = partition_lock(store_partition(&directory_store, i));
@@ -371,6 +439,7 @@ directory_count(Scope scope)
 {
 	int64 count = 0;
 
+	leases_load_all(scope);
 	for (int i = 0; i < NUM_PARTITIONS; i++)
 	{
 		Partition *part = partition_lock(store_partition(&directory_store, i));
@@ -402,6 +471,7 @@ Store directory_store = {
 	.purge = purge,
 	.timer_fired = {[TIMER_LEASE] = ticket_lapse},
 	.lease_moved = lease_moved,
+	.sight = sight,
 	.guard_gone = guard_gone,
 	.ticket_gone = ticket_gone,
 };
@@ -410,6 +480,7 @@ void
 directory_init(void)
 {
 	store_register(&directory_store);
+	lease_type_register(&directory_leases);
 	define_count_setting(MAX_INSTANCES_SETTING, "Most instances in the cluster.",
 						 &max_instances, 100000, INT_MAX);
 }

@@ -34,7 +34,7 @@ typedef struct InstanceRequest
 
 	/* These apply only if it creates. */
 	Bytes state;
-	Bytes owner;
+	Bytes labels; /* from instance_labels() */
 	bool host;
 } InstanceRequest;
 
@@ -45,6 +45,7 @@ typedef struct InstanceInfo
 	Bytes type;
 	Bytes key;
 	Bytes owner;
+	Bytes application;
 	Bytes state;
 	int64 attachments;
 	int64 version;
@@ -58,6 +59,7 @@ typedef struct InstanceInfo
 extern Store directory_store;
 
 /* directory.c */
+extern Bytes instance_labels(Bytes owner);
 extern bool directory_acquire(const InstanceRequest *request, InstanceInfo *info);
 extern ReleaseResult directory_release(Scope scope, Bytes ticket);
 extern bool directory_unfile(Scope scope, Bytes ticket);

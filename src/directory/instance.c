@@ -82,7 +82,7 @@ instance_alloc(Partition *part, const HashedName *name, int64 id)
 	group->ninstances++;
 	group->census->ninstances++;
 	dlist_init(&instance->tickets.list);
-	handle_add(part, &instance->handle, HANDLE_RECORD, id);
+	handle_add(part, &instance->handle, HANDLE_RECORD, scoped_id(name->space, id));
 	if (key.len > 0)
 	{
 		instance->filing = FILING_FILED;
@@ -104,7 +104,7 @@ instance_free(Partition *part, Instance *instance)
 		walked_list_delete(part, &instance->filed_link);
 	handle_remove(part, &instance->handle);
 	blob_free(part->arena, &instance->state);
-	blob_free(part->arena, &instance->owner);
+	blob_free(part->arena, &instance->labels);
 	entry_destroy(part, &instance->entry);
 
 	if (--group->ninstances == 0)
@@ -128,6 +128,8 @@ instance_unfile(Partition *part, Instance *instance)
 	if (instance->filing != FILING_FILED)
 		return;
 	walked_list_delete(part, &instance->filed_link);
+	lease_record_lost_name(part, instance->entry.space, instance_id(instance));
+	instance_wake_watchers(instance, AT_ONCE);
 	if (instance->tickets.guards > 0)
 	{
 		/* The first in line may have to wait on, while those who only attach need not.
@@ -153,14 +155,15 @@ instance_poison(Partition *part, Instance *instance)
 {
 	instance->hydration = HYDRATION_POISONED;
 	store_count(&directory_store, METRIC_POISONED, 1);
+	instance_wake_watchers(instance, AT_ONCE);
 	instance_wake_first(part, instance, AT_ONCE);
 }
 
-/* Returns it, of whatever database, with its partition locked; or NULL, unlocked. */
+/* Returns it with its partition locked; or NULL, unlocked. */
 Instance *
-instance_lock(int64 id, Partition **part)
+instance_lock(Scope scope, int64 id, Partition **part)
 {
-	Handle *handle = handle_lock(&directory_store, HANDLE_RECORD, id, part);
+	Handle *handle = handle_lock(&directory_store, HANDLE_RECORD, scoped_id(scope, id), part);
 
 	return handle ? record_of(Instance, handle, handle) : NULL;
 }

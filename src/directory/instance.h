@@ -5,7 +5,8 @@
 #ifndef MORPHREG_INSTANCE_H
 #define MORPHREG_INSTANCE_H
 
-#include "core/store/wait.h"
+#include "core/lease/lease.h"
+#include "core/store/watch.h"
 #include "directory/directory.h"
 
 #define DIRECTORY_BLOCK_SIZE 128
@@ -15,7 +16,8 @@ enum
 	KIND_CENSUS,
 	KIND_TYPE,
 	KIND_KEYED,	 /* an instance that occupies its (type, key) */
-	KIND_KEYLESS /* any other instance */
+	KIND_KEYLESS, /* any other instance */
+	KIND_BOOK
 };
 
 enum
@@ -28,6 +30,14 @@ enum
 /* Ticket.role */
 #define ROLE_CREATOR 0x01
 #define ROLE_HOST 0x02
+
+/* The parts of an instance's labels. */
+enum
+{
+	LABEL_OWNER,
+	LABEL_APPLICATION,
+	NUM_LABELS
+};
 
 typedef enum Filing
 {
@@ -62,12 +72,15 @@ typedef struct Instance
 	TypeGroup *group;
 	dlist_node filed_link;
 	Blob state;
-	Blob owner;
+	Blob labels; /* packed */
 	int64 version;
 	TimestampTz created_at;
 	uint8 hydration;
 	uint8 filing;
 	bool evicted; /* and here only until its guards end */
+	bool hosted : 1;
+	bool watched : 1;	/* by somebody, at some time */
+	bool versions_lost : 1; /* in a restart: some above its own may have been given out */
 } Instance;
 
 static inline Instance *
@@ -79,7 +92,15 @@ instance_of(const Ticket *ticket)
 static inline int64
 instance_id(const Instance *instance)
 {
-	return (int64) instance->handle.id;
+	return (int64) (instance->handle.id - scoped_id(instance->entry.space, 0));
+}
+
+/* Its tickets' status may change at that time. */
+static inline void
+instance_wake_watchers(const Instance *instance, TimestampTz when)
+{
+	if (instance->watched)
+		wake_watchers(instance->handle.id, when);
 }
 
 /* For whoever waits for its key. */
@@ -98,12 +119,18 @@ extern void instance_free(Partition *part, Instance *instance);
 extern void instance_unfile(Partition *part, Instance *instance);
 extern bool instance_yield_key(Partition *part, Instance *instance);
 extern void instance_poison(Partition *part, Instance *instance);
-extern Instance *instance_lock(int64 id, Partition **part);
+extern Instance *instance_lock(Scope scope, int64 id, Partition **part);
+
+/* durable.c */
+extern LeaseType directory_leases;
+extern LeaseName instance_lease_name(Partition *part, const Instance *instance, NameBuffer *buffer);
 
 /* directory.c */
+extern Hydration visible_hydration(const Instance *instance);
 extern bool instance_describe(Partition *part, Instance *instance, InstanceInfo *info);
 
 /* change.c */
+extern int64 next_version(const Instance *instance);
 extern const Blob *offered_state(const Instance *instance);
 
 #endif

@@ -8,6 +8,8 @@
 #include "core/ticket/lifetime.h"
 #include "directory/instance.h"
 
+#define TICKETS_READ_FOR_VIEW 10000
+
 PG_FUNCTION_INFO_V1(morphreg_instance_acquire);
 PG_FUNCTION_INFO_V1(morphreg_instance_attach);
 PG_FUNCTION_INFO_V1(morphreg_instance_create);
@@ -37,10 +39,11 @@ static const char *const release_names[] = {
 };
 
 static bool
-acquire(const InstanceRequest *request, Row *row)
+acquire(InstanceRequest *request, Row *row)
 {
 	InstanceInfo info;
 
+	lease_plan(&request->ticket);
 	if (!directory_acquire(request, &info))
 		return false;
 	row_add_int(row, info.id);
@@ -76,7 +79,7 @@ instance_acquire_row(FunctionCallInfo fcinfo, Row *row)
 	request.type = arg_name(fcinfo, 0, "type");
 	request.key = arg_name(fcinfo, 1, "key");
 	request.state = arg_optional_json(fcinfo, 2, "state");
-	request.owner = arg_optional_name(fcinfo, 3, "owner");
+	request.labels = instance_labels(arg_optional_name(fcinfo, 3, "owner"));
 	request.wait = arg_wait(fcinfo, 4, "wait");
 	request.ticket = arg_ticket_request(fcinfo, 5, &directory_store, scope);
 	request.host = arg_flag(fcinfo, 7, false);
@@ -116,7 +119,7 @@ instance_create_row(FunctionCallInfo fcinfo, Row *row)
 
 	request.type = arg_name(fcinfo, 0, "type");
 	request.state = arg_optional_json(fcinfo, 1, "state");
-	request.owner = arg_optional_name(fcinfo, 2, "owner");
+	request.labels = instance_labels(arg_optional_name(fcinfo, 2, "owner"));
 	request.ticket = arg_ticket_request(fcinfo, 3, &directory_store, scope);
 	return acquire(&request, row);
 }
@@ -254,6 +257,23 @@ morphreg_instance_evict(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(directory_evict(scope, arg_int(fcinfo, 0, "id")));
 }
 
+/* 0 if no ticket has a lease.  Of very many tickets, it reads only the newest. */
+static TimestampTz
+last_lapse(Instance *instance)
+{
+	TimestampTz last = 0;
+	int nread = 0;
+	dlist_iter iter;
+
+	dlist_reverse_foreach (iter, &instance->tickets.list)
+	{
+		last = Max(last, dlist_container(Ticket, set_link, iter.cur)->lease.key);
+		if (++nread == TICKETS_READ_FOR_VIEW)
+			break;
+	}
+	return last;
+}
+
 static bool
 list_instance(Partition *part, void *handle, void *arg)
 {
@@ -261,18 +281,26 @@ list_instance(Partition *part, void *handle, void *arg)
 	Listing *listing = arg;
 	InstanceInfo info;
 
-	if (instance->entry.space == listing->scope &&
-		instance_describe(part, instance, &info))
-		describe(listing_row(listing), &info);
+	if (instance->entry.space == listing->scope && instance_describe(part, instance, &info))
+	{
+		Row *row = listing_row(listing);
+		TimestampTz last = last_lapse(instance);
+
+		describe(row, &info);
+		row_add_bytes(row, info.application.len > 0 ? info.application : NO_BYTES);
+		row_add_optional_int(row, last, last != 0);
+	}
 	return true;
 }
 
 Datum
 morphreg_instances_rows(PG_FUNCTION_ARGS)
 {
+	Scope scope = store_enter(&directory_store);
 	Listing listing;
 
-	listing_begin(&listing, fcinfo, store_enter(&directory_store));
+	leases_load_all(scope);
+	listing_begin(&listing, fcinfo, scope);
 	walk_handles(&directory_store, HANDLE_RECORD,
 				 listing_walker(&listing, list_instance));
 	return listing_end(&listing);

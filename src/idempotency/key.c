@@ -262,7 +262,7 @@ key_destroy(Partition *part, Key *key)
 	blob_free(part->arena, &key->public.labels);
 	blob_free(part->arena, &key->public.answer);
 	store_shrink(&idem_store, key->cached.entry.account);
-	entry_destroy(part, &key->cached.entry);
+	cache_destroy(part, &key->cached);
 	store_count(&idem_store, METRIC_ENTRIES, -1);
 }
 

@@ -135,6 +135,8 @@ redefine(Scope scope, Bytes identity, Limits limits)
 	in_use =
 		was_defined && !limits.defined && ref.pool && pool_has_live_ticket(ref.pool);
 	changes = !in_use && (was_defined || limits.defined);
+	if (changes && !limits.defined)
+		leases_will_end(ref.base.part, &(LeaseName){scope, identity});
 	if (changes && ref.pool != NULL)
 		set_draft(&ref, claim, limits, change);
 	else

@@ -28,18 +28,18 @@ remove_waiter(void)
 	Partition *part = my_place.part;
 	Pool *pool = my_place.pool;
 	Waiter *waiter = my_place.waiter;
-	bool was_first = dlist_head_node(&pool->waiters) == &waiter->link;
+	bool was_first = dlist_head_node(&pool->queue->waiters) == &waiter->link;
 
 	walked_list_delete(part, &waiter->link);
-	pool->nwaiters--;
-	pool->npromised_waiters -= waiter->has_promise;
+	pool->queue->nwaiters--;
+	pool->queue->npromised_waiters -= waiter->has_promise;
 	blob_free(part->arena, &waiter->labels);
 	block_free(part->arena, waiter, my_account);
 	my_place.waiter = NULL;
 	store_count(&pool_store, METRIC_WAITING, -1);
 
 	pool_notify(part, pool);
-	if (was_first && pool->nwaiters > 0)
+	if (was_first && pool->queue->nwaiters > 0)
 		pool_notify_by(part, pool, pool_first_lapse(part, pool));
 }
 
@@ -81,13 +81,14 @@ join_queue(const PoolRef *ref, const Applicant *applicant, Bytes labels)
 		return false;
 	}
 	waiter->since = ref->base.part->now;
+	waiter->arrival = ++ref->pool->queue->arrivals;
 	waiter->backend = compat_my_backend();
 	waiter->pid = MyProcPid;
 	if (applicant->share && applicant->branch.data != NULL)
 		waiter->shared_branch = shared_session_name(ref->pool, applicant->branch).hash;
 	waiter->is_claimant = claimed_by_me(&ref->pool->cached.claim);
-	dlist_push_tail(&ref->pool->waiters, &waiter->link);
-	ref->pool->nwaiters++;
+	dlist_push_tail(&ref->pool->queue->waiters, &waiter->link);
+	ref->pool->queue->nwaiters++;
 	store_count(&pool_store, METRIC_WAITING, 1);
 	pool_tidy(ref->base.part, ref->pool);
 
@@ -104,9 +105,9 @@ sleep_in_queue(const PoolRef *ref, bool has_promise, TimestampTz deadline)
 	Waiter *waiter = my_place.waiter;
 	TimestampTz alarm = NEVER;
 
-	ref->pool->npromised_waiters += has_promise - waiter->has_promise;
+	ref->pool->queue->npromised_waiters += has_promise - waiter->has_promise;
 	waiter->has_promise = has_promise;
-	if (dlist_head_node(&ref->pool->waiters) == &waiter->link)
+	if (dlist_head_node(&ref->pool->queue->waiters) == &waiter->link)
 		alarm = pool_first_lapse(ref->base.part, ref->pool);
 	unlock_and_sleep(ref->base.part, Min(alarm, deadline));
 }
@@ -118,7 +119,7 @@ wake_branch(Pool *pool, Bytes branch)
 	uint64 hash = shared_session_name(pool, branch).hash;
 	dlist_iter iter;
 
-	dlist_foreach (iter, &pool->waiters)
+	dlist_foreach (iter, &pool->queue->waiters)
 	{
 		const Waiter *waiter = dlist_container(Waiter, link, iter.cur);
 
@@ -150,8 +151,10 @@ is_my_turn(Pool *pool, Capacity capacity, bool has_promise, bool last_chance)
 		return capacity.room > 0;
 	if (my_place.waiter == NULL)
 		return capacity.admits > 0;
+	if (request_precedes(pool->queue, my_place.waiter->arrival))
+		return false;
 
-	dlist_foreach (iter, &pool->waiters)
+	dlist_foreach (iter, &pool->queue->waiters)
 	{
 		Waiter *other = dlist_container(Waiter, link, iter.cur);
 
@@ -169,8 +172,9 @@ is_my_turn(Pool *pool, Capacity capacity, bool has_promise, bool last_chance)
 static Session *
 open_session(const PoolRef *ref, const Applicant *applicant, const Reading *reading)
 {
+	bool is_shared = applicant->share && applicant->branch.data != NULL;
 	Session *session = session_alloc(ref->base.part, ref->pool,
-									 applicant->share ? applicant->branch : NO_BYTES);
+									 is_shared ? SESSION_SHARED : SESSION_PLAIN, applicant->branch);
 	Slot *slot = NULL;
 
 	if (session == NULL)
@@ -186,50 +190,44 @@ open_session(const PoolRef *ref, const Applicant *applicant, const Reading *read
 		if (applicant->branch.data != NULL)
 			branch_remember(ref->base.part, ref->pool, applicant->branch, slot);
 	}
-	session_start(ref->base.part, session, slot, false);
+	session_start(ref->base.part, session, slot, ids_next());
 	store_count(&pool_store, METRIC_OPENED, 1);
+	if (is_shared)
+		wake_branch(ref->pool, applicant->branch);
 	return session;
 }
 
+/* Before its ticket is issued. */
 static Opening
-issue(Partition *part, Session *session, PoolTicket *ticket,
-	  const TicketRequest *request)
+describe_opening(const Session *session)
 {
 	const Slot *slot = session->slot;
 	Opening opening = {.outcome = slot ? OPEN_SLOT : OPEN_OVERFLOW,
 					   .slot = slot ? slot->number : 0,
 					   .warm = slot && slot->warm,
-					   .fence = (int64) session->handle.id};
+					   .fence = session->fence};
 
 	if (session->tickets.live > 0)
 	{
 		opening.outcome = OPEN_RESUMED;
 		opening.warm = true;
 	}
-	dlist_push_tail(&session->pool->tickets, &ticket->pool_link);
-	ticket_issue(part, &ticket->ticket, request, &session->tickets);
 	return opening;
 }
 
 /* Joins the session, or opens one if it is NULL.  False if memory is full. */
 static bool
-grant(const PoolRef *ref, const Applicant *applicant, const TicketRequest *request,
+grant(const PoolRef *ref, const Applicant *applicant, Grant *pending,
 	  Bytes labels, Session *session, const Reading *reading, Opening *opening)
 {
-	PoolTicket *ticket = pool_ticket_alloc(ref->base.part, labels);
-
-	if (ticket == NULL)
+	if (!grant_reserve(ref->base.part, pending, labels))
 		return false;
 	if (session == NULL)
 		session = open_session(ref, applicant, reading);
 	if (session == NULL)
-	{
-		pool_ticket_free(ref->base.part, ticket);
-		return false;
-	}
-	*opening = issue(ref->base.part, session, ticket, request);
-	if (opening->outcome != OPEN_RESUMED && session->entry.kind == KIND_SHARED_SESSION)
-		wake_branch(ref->pool, applicant->branch);
+		return grant_abandon(ref->base.part, pending);
+	*opening = describe_opening(session);
+	pool_ticket_issue(ref->base.part, pending->ticket, pending->request, session);
 	return true;
 }
 
@@ -252,6 +250,7 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 	TimestampTz deadline = wait_deadline(wait);
 	Bytes labels = applicant_labels(applicant);
 	bool scheduled = is_scheduled(applicant);
+	Grant pending = {request};
 	Opening opening;
 	PoolRef ref;
 
@@ -277,7 +276,7 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 		if (session != NULL || is_my_turn(pool, capacity, promise != NULL, last_chance))
 		{
 			spare_blocks_use(promise ? &promise->spare : NULL);
-			answered = grant(&ref, applicant, request, labels, session,
+			answered = grant(&ref, applicant, &pending, labels, session,
 							 &capacity.reading, &opening);
 			spare_blocks_use(NULL);
 			if (answered && scheduled)
@@ -296,6 +295,8 @@ pool_open(const Applicant *applicant, const TicketRequest *request, Duration wai
 		pool_unlock(&ref);
 		pool_make_room(&ref);
 	}
+	if (pending.ticket != NULL)
+		grant_finish(ref.base.part, &pending);
 	leave_queue();
 	pool_unlock(&ref);
 
@@ -309,19 +310,19 @@ static bool
 claim_slot(const PoolRef *ref, Slot *slot, const TicketRequest *request,
 		   Opening *opening)
 {
-	PoolTicket *ticket = pool_ticket_alloc(ref->base.part, NO_BYTES);
-	Session *session =
-		ticket ? session_alloc(ref->base.part, ref->pool, NO_BYTES) : NULL;
+	Partition *part = ref->base.part;
+	Grant pending = {request};
+	Session *session = grant_reserve(part, &pending, NO_BYTES) ? session_alloc(part, ref->pool, SESSION_MAINTENANCE, NO_BYTES) : NULL;
 
 	if (session == NULL)
 	{
-		if (ticket != NULL)
-			pool_ticket_free(ref->base.part, ticket);
-		slot_return(ref->base.part, ref->pool, slot);
-		return false;
+		slot_return(part, ref->pool, slot);
+		return grant_abandon(part, &pending);
 	}
-	session_start(ref->base.part, session, slot, true);
-	*opening = issue(ref->base.part, session, ticket, request);
+	session_start(part, session, slot, ids_next());
+	*opening = describe_opening(session);
+	pool_ticket_issue(part, pending.ticket, request, session);
+	grant_finish(part, &pending);
 	return true;
 }
 

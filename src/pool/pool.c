@@ -7,7 +7,7 @@
 #include "pool/records.h"
 #include "primitives.h"
 
-StaticAssertDecl(sizeof(Pool) <= POOL_BLOCK_SIZE, "every record must fit in a block");
+StaticAssertDecl(sizeof(Pool) <= POOL_BLOCK_SIZE && sizeof(PoolTicket) <= POOL_BLOCK_SIZE && sizeof(Request) <= POOL_BLOCK_SIZE, "every record must fit in a block");
 
 typedef struct Purge
 {
@@ -73,11 +73,12 @@ Store pool_store = {
 					 [METRIC_OPENED] = "opened",
 					 [METRIC_EXHAUSTED] = "exhausted"},
 	.purge = purge,
-	.timer_fired = {[TIMER_LEASE] = ticket_lapse},
+	.timer_fired = {[TIMER_LEASE] = ticket_lapse, [TIMER_RESUME] = queue_resume},
 	.ticket_tag = 'p',
 	.ticket_bytes = sizeof(TicketKey),
 	.lease_moved = session_lease_moved,
 	.ticket_gone = session_ticket_gone,
+	.sight = session_sight,
 };
 
 void
@@ -85,4 +86,5 @@ pool_init(void)
 {
 	store_register(&pool_store);
 	pool_record_init();
+	lease_type_register(&pool_leases);
 }

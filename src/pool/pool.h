@@ -9,6 +9,7 @@
 #include "core/ticket/ticket.h"
 
 #define MAX_POOL_SIZE 1000000
+#define MAX_WEIGHT 1000000
 #define UNLIMITED (-1)
 
 /* A pool's numbers at one moment, which callers are shown as a "hold". */
@@ -19,7 +20,7 @@ typedef struct Reading
 	int32 idle;
 	int32 maintaining;
 	int32 overflow; /* or UNLIMITED */
-	int32 overflow_in_use;
+	int64 overflow_in_use; /* with the weights of requests */
 } Reading;
 
 typedef struct Capacity
@@ -27,7 +28,7 @@ typedef struct Capacity
 	Reading reading;
 	int32 in_use;
 	int32 promised;
-	int32 waiting;
+	int32 waiting; /* callers and requests */
 	int32 room;	  /* for new sessions, whoever it is promised to */
 	int32 admits; /* what is left of it after promises and waiters */
 	bool closed;  /* by another transaction's uncommitted drop */
@@ -73,6 +74,9 @@ extern Opening pool_open(const Applicant *applicant, const TicketRequest *ticket
 extern bool pool_maintain(const Applicant *applicant, const TicketRequest *ticket,
 						  Duration older_than, Opening *opening);
 extern Capacity pool_capacity(const Applicant *applicant, bool *admitted);
+
+/* queue.c */
+extern int64 pool_enqueue(const Applicant *applicant, const TicketRequest *ticket, int64 priority, int32 weight);
 
 /* session.c */
 extern bool pool_close(Scope scope, Bytes ticket);

@@ -96,8 +96,8 @@ static bool
 is_in_use(Pool *pool)
 {
 	return !dlist_is_empty(&pool->tickets) || pool->pins > 0 ||
-		   is_claimed(&pool->cached.claim) || pool->nwaiters > 0 ||
-		   pool->npromises > 0 || !dlist_is_empty(&pool->dependents);
+		   is_claimed(&pool->cached.claim) || pool->queue->nwaiters > 0 ||
+		   pool->queue->npromises > 0 || !dlist_is_empty(&pool->queue->dependents);
 }
 
 static void
@@ -115,7 +115,9 @@ destroy_pool(Partition *part, Pool *pool)
 	if (is_in_use(pool) || pool->nslots > 0 || pool->nbranches > 0)
 		return false;
 	stop_being_evictable(part, pool);
-	entry_destroy(part, &pool->cached.entry);
+	timer_disarm(part, TIMER_RESUME, &pool->queue->resume);
+	block_free(part->arena, pool->queue, pool->cached.entry.account);
+	cache_destroy(part, &pool->cached);
 	return true;
 }
 
@@ -134,7 +136,7 @@ pool_tidy(Partition *part, Pool *pool)
 		eviction_add(part, QUEUE_UNUSED_POOLS, &pool->cached.entry, &pool->disuse,
 					 part->now);
 		pool->evictable_blocks =
-			1 + (pool->cached.entry.spill != 0) + pool->nslots + pool->nbranches;
+			2 + (pool->cached.entry.spill != 0) + pool->nslots + pool->nbranches;
 		part->evictable_blocks += pool->evictable_blocks;
 	}
 }
@@ -200,7 +202,10 @@ pool_apply_limits(Partition *part, Pool *pool)
 	pool_notify(part, pool);
 	pin(part, pool);
 	if (gone)
+	{
 		pool_scheduler->dropped(part, pool, part->now);
+		queue_clear(part, pool);
+	}
 	else
 		shed_slots(part, pool, slots_to_keep(pool));
 	unpin();
@@ -233,27 +238,56 @@ refresh_pool(CacheRef *base)
 
 const Cache pool_cache = {&pool_store, &pools, read_definition, refresh_pool};
 
+/* With nothing locked.  Sessions that have survived a restart count from here on. */
 void
 pool_ref_init(PoolRef *ref, Scope scope, Bytes identity)
 {
+	leases_load(&pool_leases, &(LeaseName){scope, identity});
 	cache_ref_init(&ref->base, &pool_cache, make_name(KIND_POOL, scope, identity));
+}
+
+/* Finishes a new record, or destroys it if memory is full. */
+static Pool *
+set_up_pool(Partition *part, Pool *pool)
+{
+	Queue *queue = pool ? block_alloc(part->arena) : NULL;
+
+	if (queue == NULL)
+	{
+		if (pool != NULL)
+			entry_destroy(part, &pool->cached.entry);
+		return NULL;
+	}
+	pool->queue = queue;
+	queue->pool = pool;
+	dlist_init(&queue->waiters);
+	dlist_init(&queue->promises);
+	dlist_init(&queue->dependents);
+	dlist_init(&pool->tickets);
+	dlist_init(&pool->branches);
+	return pool;
 }
 
 /* For a locked identity with no record.  False if memory is full. */
 bool
 pool_create(PoolRef *ref)
 {
-	Pool *pool = ref->pool = cache_create(&ref->base, sizeof(Pool));
+	ref->pool = set_up_pool(ref->base.part, cache_create(&ref->base, sizeof(Pool)));
+	if (ref->pool != NULL)
+		ref->pool->committed = ref->in_row;
+	return ref->pool != NULL;
+}
 
-	if (pool == NULL)
-		return false;
-	pool->committed = ref->in_row;
-	dlist_init(&pool->tickets);
-	dlist_init(&pool->waiters);
-	dlist_init(&pool->promises);
-	dlist_init(&pool->dependents);
-	dlist_init(&pool->branches);
-	return true;
+/* NULL if memory is full.  The next call that names the pool reads its limits. */
+Pool *
+pool_find_or_create_unread(Partition *part, Scope scope, Bytes identity)
+{
+	HashedName name = make_name(KIND_POOL, scope, identity);
+	Pool *pool = entry_find(part, &name);
+
+	if (pool == NULL && (pool = set_up_pool(part, entry_create(part, &name, sizeof(Pool)))) != NULL)
+		pool->cached.edition = table_edition(&pools) - 1;
+	return pool;
 }
 
 /*
@@ -293,26 +327,35 @@ pool_unlock(PoolRef *ref)
 	partition_unlock(ref->base.part);
 }
 
-/* With nothing locked.  Returns if it is worth trying again. */
-void
-pool_make_room(const PoolRef *ref)
+/* With nothing locked.  False if there was nothing to evict. */
+bool
+pool_evict_unused(const HashedName *spared)
 {
 	Eviction eviction = {.store = &pool_store,
 						 .queue = QUEUE_UNUSED_POOLS,
 						 .node_offset = offsetof(Pool, disuse),
 						 .victims = VICTIMS_ANY,
-						 .spared = &ref->base.name};
+						 .spared = spared};
 	Partition *part;
 	Pool *unused;
 
-	CHECK_FOR_INTERRUPTS();
-	if (store_sweep(&pool_store) || pool_scheduler->evict())
-		return;
+	if (pool_scheduler->evict())
+		return true;
 	unused = eviction_lock_victim(&eviction, &part);
 	if (unused == NULL)
-		report_memory_full(&pool_store);
+		return false;
 	pool_let_go(part, unused);
 	partition_unlock(part);
+	return true;
+}
+
+/* With nothing locked.  Returns if it is worth trying again. */
+void
+pool_make_room(const PoolRef *ref)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (!store_sweep(&pool_store) && !pool_evict_unused(&ref->base.name))
+		report_memory_full(&pool_store);
 }
 
 void

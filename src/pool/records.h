@@ -6,7 +6,7 @@
 #ifndef MORPHREG_POOL_RECORDS_H
 #define MORPHREG_POOL_RECORDS_H
 
-#include "core/durable/cache.h"
+#include "core/lease/lease.h"
 #include "core/store/eviction.h"
 #include "pool/pool.h"
 
@@ -15,6 +15,7 @@
 enum
 {
 	KIND_POOL,
+	KIND_BOOK,
 
 	/* Named within a pool. */
 	KIND_SLOT,
@@ -62,6 +63,24 @@ typedef struct Draft
 	TimestampTz dropped_at; /* 0 unless it has dropped the pool, if only for a while */
 } Draft;
 
+/* Everybody who waits for a pool's room, or has been promised some. */
+typedef struct Queue
+{
+	struct Pool *pool;
+	dlist_head waiters;	   /* first come first */
+	dlist_head promises;   /* oldest first */
+	dlist_head dependents; /* the scheduler's, which keep the pool in memory */
+	int32 nwaiters;
+	int32 npromised_waiters;
+	int32 npromises;
+	int32 nrequests;		   /* that are queued, oversize or not */
+	pairingheap_node *by_turn; /* the root is the next request to be served */
+	MinHeap oversize;		   /* by weight; they stand aside until the pool grows */
+	int64 arrivals;			   /* numbers waiters and requests alike */
+	Timer resume;			   /* armed while requests whose turn has come are unserved */
+	bool watched;			   /* for the sake of a request */
+} Queue;
+
 /*
  * The limits are a cache of the table "pools".  A pool that is not defined has a
  * record only for as long as something refers to it.
@@ -73,14 +92,12 @@ typedef struct Pool
 	bool watched; /* by somebody, at some time */
 	int16 pins;	  /* by backends that have paused in long work on it */
 	Draft draft;
+	Queue *queue;
+	int64 noverflow;  /* places that are taken with no slot */
+	int64 nclaimants; /* places that were taken under the claim */
 	int32 nslots;
 	int32 nidle;
 	int32 nmaintaining;
-	int32 noverflow;
-	int32 npromises;
-	int32 nclaimants; /* sessions opened under the claim */
-	int32 nwaiters;
-	int32 npromised_waiters;
 	int32 nbranches;
 	int32 numbered;			/* the slots from 1 to this all exist */
 	int32 highest;			/* and none above this does */
@@ -88,9 +105,6 @@ typedef struct Pool
 	MinHeap idle_by_number;
 	MinHeap idle_by_maintenance;
 	dlist_head tickets;
-	dlist_head waiters;	   /* first come first */
-	dlist_head promises;   /* oldest first */
-	dlist_head dependents; /* the scheduler's, which keep the pool in memory */
 	dlist_head branches;   /* least recently used first */
 	EvictionNode disuse;   /* while nothing would be lost with it but warm slots */
 } Pool;
@@ -107,17 +121,40 @@ typedef struct Slot
 	bool warm;
 } Slot;
 
-/* If it is shared, named by its branch. */
+/* A stored format. */
+typedef enum SessionKind
+{
+	SESSION_PLAIN,
+	SESSION_SHARED, /* named by its branch */
+	SESSION_MAINTENANCE,
+	SESSION_REQUEST /* named by its node */
+} SessionKind;
+
 typedef struct Session
 {
 	Entry entry;
-	Handle handle; /* its fence */
+	Handle handle; /* by its fence */
 	TicketSet tickets;
 	Pool *pool;
-	Slot *slot; /* NULL for overflow */
+	Slot *slot;	 /* NULL for overflow and for a request */
+	int64 fence; /* 0 until it starts */
 	Claim opened_under;
-	bool maintenance;
+	int32 weight;
+	SessionKind kind;
 } Session;
+
+/* A session from pool_enqueue, with one ticket.  It starts when its turn comes. */
+typedef struct Request
+{
+	Session session;
+	MinHeapNode node;
+	int64 priority;
+	int64 arrival;
+	Duration lease;
+	uint64 cutoff; /* see leases_cutoff() */
+	bool is_oversize;
+	bool was_reported; /* as held */
+} Request;
 
 typedef struct PoolTicket
 {
@@ -125,8 +162,17 @@ typedef struct PoolTicket
 	dlist_node pool_link;
 	TimestampTz since;
 	Blob labels;
-	int32 pid;
+	int32 pid; /* 0 if it has survived a restart */
+	char application[NAMEDATALEN];
 } PoolTicket;
+
+/* The memory for a ticket that is about to be issued. */
+typedef struct Grant
+{
+	const TicketRequest *request;
+	PoolTicket *ticket;
+	Blob for_lease;
+} Grant;
 
 /* A caller that waits in pool_open. */
 typedef struct Waiter
@@ -134,6 +180,7 @@ typedef struct Waiter
 	dlist_node link;
 	TimestampTz since;
 	Blob labels;
+	int64 arrival;
 	uint64 shared_branch; /* the hash of a session's name that it would resume, or 0 */
 	int32 backend;
 	int32 pid;
@@ -192,6 +239,15 @@ session_of(const Ticket *ticket)
 	return record_of(Session, tickets, ticket->set);
 }
 
+/* Was it opened by the transaction that is changing its pool? */
+static inline bool
+is_claimants(const Session *session)
+{
+	const Claim *claim = &session->pool->cached.claim;
+
+	return is_claimed(claim) && claims_equal(&session->opened_under, claim);
+}
+
 /* A node without a run is only a label. */
 static inline bool
 is_scheduled(const Applicant *applicant)
@@ -199,7 +255,19 @@ is_scheduled(const Applicant *applicant)
 	return applicant->node.len > 0 && applicant->run.len > 0;
 }
 
+/* queue.c */
+extern bool request_precedes(const Queue *queue, int64 arrival);
+extern void queue_serve(Partition *part, Pool *pool);
+extern void queue_resume(Partition *part, Timer *timer);
+extern void queue_clear(Partition *part, Pool *pool);
+extern void request_leave(Partition *part, Request *request);
+extern void session_sight(Partition *part, Ticket *ticket, Sighting *sighting);
+
+/* durable.c */
+extern LeaseType pool_leases;
+
 /* room.c */
+extern bool backlog_may_grow(Arena *arena, size_t bytes);
 extern Capacity pool_measure_as(const Pool *pool, bool claimant);
 extern Capacity pool_measure(const Pool *pool);
 extern Capacity pool_measure_for(Pool *pool, const Promise *promise);
@@ -216,6 +284,7 @@ extern int32 slots_to_keep(const Pool *pool);
 extern Slot *slot_take(Partition *part, Pool *pool, const Reading *reading,
 					   Bytes branch);
 extern Slot *slot_take_for_maintenance(Pool *pool, TimestampTz not_since);
+extern bool slot_restore(Partition *part, Pool *pool, int32 number, Slot **slot);
 extern void slot_return(Partition *part, Pool *pool, Slot *slot);
 extern bool slots_trim(Partition *part, Pool *pool, int32 keep, int32 *cursor);
 extern void branch_remember(Partition *part, Pool *pool, Bytes branch,
@@ -228,9 +297,11 @@ extern TableSpec pools;
 extern void pool_record_init(void);
 extern void pool_ref_init(PoolRef *ref, Scope scope, Bytes identity);
 extern bool pool_create(PoolRef *ref);
+extern Pool *pool_find_or_create_unread(Partition *part, Scope scope, Bytes identity);
 extern bool pool_lock(PoolRef *ref);
 extern Pool *pool_lock_defined(PoolRef *ref);
 extern void pool_unlock(PoolRef *ref);
+extern bool pool_evict_unused(const HashedName *spared);
 extern void pool_make_room(const PoolRef *ref);
 extern void pool_tidy(Partition *part, Pool *pool);
 extern void pool_forget_slots(Partition *part, Pool *pool);
@@ -242,13 +313,16 @@ extern void write_definition(Table *table, Bytes identity, Limits limits);
 extern Bytes applicant_labels(const Applicant *applicant);
 extern int64 session_blocks(const Applicant *applicant);
 extern HashedName shared_session_name(const Pool *pool, Bytes branch);
-extern PoolTicket *pool_ticket_alloc(Partition *part, Bytes labels);
-extern void pool_ticket_free(Partition *part, PoolTicket *ticket);
+extern bool grant_reserve(Partition *part, Grant *grant, Bytes labels);
+extern bool grant_abandon(Partition *part, Grant *grant);
+extern void grant_finish(Partition *part, Grant *grant);
+extern void pool_ticket_issue(Partition *part, PoolTicket *ticket, const TicketRequest *request, Session *session);
+extern void pool_ticket_labels(Partition *part, const PoolTicket *ticket, Bytes *labels);
+extern Session *session_find(Partition *part, const Pool *pool, int64 fence);
 extern Session *session_to_resume(Partition *part, Pool *pool, Bytes branch,
 								  bool share);
-extern Session *session_alloc(Partition *part, Pool *pool, Bytes shared_branch);
-extern void session_start(Partition *part, Session *session, Slot *slot,
-						  bool maintenance);
+extern Session *session_alloc(Partition *part, Pool *pool, SessionKind kind, Bytes name);
+extern void session_start(Partition *part, Session *session, Slot *slot, int64 fence);
 extern void session_lease_moved(Partition *part, Ticket *ticket);
 extern void session_ticket_gone(Partition *part, Ticket *ticket);
 extern bool pool_has_live_ticket(Pool *pool);

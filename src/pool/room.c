@@ -7,15 +7,27 @@
 #include "core/store/watch.h"
 #include "pool/records.h"
 
+/* What only waits stops growing once the database has this many times what is free. */
+#define BACKLOG_RATIO 16
+
+/* Sessions, and the placements that lead to them, must always find memory. */
+bool
+backlog_may_grow(Arena *arena, size_t bytes)
+{
+	return (arena_blocks_left(arena) - value_blocks(arena, bytes)) * BACKLOG_RATIO >
+		   account_blocks(arena, my_account);
+}
+
 /* The one place where room is counted, for reads and opens alike. */
 Capacity
 pool_measure_as(const Pool *pool, bool claimant)
 {
 	const Limits *limits = claimant ? &pool->draft.limits : &pool->committed;
+	const Queue *queue = pool->queue;
 	int32 busy = pool->nslots - pool->nidle;
 	Capacity capacity = {.in_use = busy - pool->nmaintaining,
-						 .promised = pool->npromises,
-						 .waiting = pool->nwaiters};
+						 .promised = queue->npromises,
+						 .waiting = queue->nwaiters + queue->nrequests};
 
 	/* During an uncommitted resize, one side's surplus is kept for the other. */
 	int32 slots = Max(busy, Min(pool->nslots, limits->size));
@@ -35,8 +47,9 @@ pool_measure_as(const Pool *pool, bool claimant)
 		capacity.room = PG_INT32_MAX;
 	else
 		capacity.room =
-			Max(limits->size + limits->overflow - busy - pool->noverflow, 0);
-	capacity.admits = Max(capacity.room - capacity.promised - capacity.waiting, 0);
+			(int32) Max(limits->size + limits->overflow - busy - pool->noverflow, 0);
+	if (queue->nrequests == 0 || !request_precedes(queue, PG_INT64_MAX))
+		capacity.admits = Max(capacity.room - capacity.promised - queue->nwaiters, 0);
 	return capacity;
 }
 
@@ -48,13 +61,13 @@ pool_measure(const Pool *pool)
 
 /* Is it among the first so many? */
 static bool
-promise_is_early(Pool *pool, const Promise *promise, int32 count)
+promise_is_early(Pool *pool, const Promise *promise, int64 count)
 {
 	dlist_iter iter;
 
-	if (count >= pool->npromises)
+	if (count >= pool->queue->npromises)
 		return true;
-	dlist_foreach (iter, &pool->promises)
+	dlist_foreach (iter, &pool->queue->promises)
 		if (count-- <= 0 || iter.cur == &promise->link)
 			break;
 	return count >= 0;
@@ -69,7 +82,7 @@ Capacity
 pool_measure_for(Pool *pool, const Promise *promise)
 {
 	Capacity capacity = pool_measure(pool);
-	int32 staying = pool->nslots - pool->nidle + pool->noverflow - pool->nclaimants;
+	int64 staying = pool->nslots - pool->nidle + pool->noverflow - pool->nclaimants;
 
 	if (promise == NULL || !claimed_by_other(&pool->cached.claim) || capacity.closed ||
 		pool->committed.overflow == UNLIMITED)
@@ -86,13 +99,13 @@ pool_measure_for(Pool *pool, const Promise *promise)
 TimestampTz
 pool_first_lapse(Partition *part, Pool *pool)
 {
-	TimestampTz first =
+	TimestampTz first = pool->queue->nrequests > LEASES_WORTH_READING ? first_timer(part, TIMER_LEASE) :
 		first_lapse(part, &pool->tickets, offsetof(PoolTicket, pool_link));
 	dlist_iter iter;
 
-	if (pool->npromises > LEASES_WORTH_READING)
+	if (pool->queue->npromises > LEASES_WORTH_READING)
 		return Min(first, first_timer(part, TIMER_DEADLINE));
-	dlist_foreach (iter, &pool->promises)
+	dlist_foreach (iter, &pool->queue->promises)
 		first = Min(first, dlist_container(Promise, link, iter.cur)->lapse.key);
 	return first;
 }
@@ -100,8 +113,8 @@ pool_first_lapse(Partition *part, Pool *pool)
 static void
 wake_first_waiter(Pool *pool, TimestampTz when)
 {
-	if (pool->nwaiters > 0)
-		wake_backend(dlist_head_element(Waiter, link, &pool->waiters)->backend, when);
+	if (pool->queue->nwaiters > 0)
+		wake_backend(dlist_head_element(Waiter, link, &pool->queue->waiters)->backend, when);
 }
 
 /* Room may come free at that time.  The first waiter keeps the alarm for them all. */
@@ -112,6 +125,8 @@ pool_notify_by(Partition *part, Pool *pool, TimestampTz when)
 	wake_first_waiter(pool, when);
 	if (pool->watched)
 		wake_watchers(channel_of(pool), when);
+	if (pool->queue->watched)
+		wake_watchers(channel_of(pool->queue), when);
 }
 
 /*
@@ -126,7 +141,7 @@ wake_exceptions(Pool *pool, Capacity others)
 	bool wakes_other = claimed && others.room > others.promised;
 	dlist_iter iter;
 
-	dlist_foreach (iter, &pool->waiters)
+	dlist_foreach (iter, &pool->queue->waiters)
 	{
 		const Waiter *waiter = dlist_container(Waiter, link, iter.cur);
 
@@ -138,8 +153,8 @@ wake_exceptions(Pool *pool, Capacity others)
 }
 
 /*
- * Call it when room may have come free.  Only the first waiter wakes, and its leaving
- * wakes the next.
+ * Call it when room may have come free.  Requests get it at once.  Of the waiters only
+ * the first wakes, and its leaving wakes the next.
  */
 void
 pool_notify(Partition *part, Pool *pool)
@@ -148,12 +163,14 @@ pool_notify(Partition *part, Pool *pool)
 	Capacity others;
 
 	AssertLocked(part);
-	if (pool->nwaiters == 0 && !pool->watched)
+	if (pool->queue->nrequests > 0)
+		queue_serve(part, pool);
+	if (pool->queue->nwaiters == 0 && !pool->watched)
 		return;
 	others = pool_measure_as(pool, false);
 	if (!pool->committed.defined || others.room > others.promised)
 		wake_first_waiter(pool, AT_ONCE);
-	if (claimed || pool->npromised_waiters > 0)
+	if (claimed || pool->queue->npromised_waiters > 0)
 		wake_exceptions(pool, others);
 	if (pool->watched && (claimed || others.admits > 0))
 		wake_watchers(channel_of(pool), AT_ONCE);
@@ -164,8 +181,8 @@ void
 promise_make(Partition *part, Pool *pool, Promise *promise)
 {
 	AssertLocked(part);
-	dlist_push_tail(&pool->promises, &promise->link);
-	pool->npromises++;
+	dlist_push_tail(&pool->queue->promises, &promise->link);
+	pool->queue->npromises++;
 }
 
 /* Takes the spare blocks over, unless they are NULL. */
@@ -187,6 +204,6 @@ promise_end(Partition *part, Pool *pool, Promise *promise)
 	walked_list_delete(part, &promise->link);
 	timer_disarm(part, TIMER_DEADLINE, &promise->lapse);
 	blob_free(part->arena, &promise->spare);
-	pool->npromises--;
+	pool->queue->npromises--;
 	pool_notify(part, pool);
 }

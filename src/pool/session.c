@@ -5,8 +5,8 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
+#include "utils/guc.h"
 
-#include "core/ticket/ids.h"
 #include "pool/records.h"
 
 /* NULL, which takes no memory, if the applicant gave none. */
@@ -22,7 +22,7 @@ applicant_labels(const Applicant *applicant)
 	return bytes_pack(labels, NUM_LABELS);
 }
 
-/* What opening a session with a new slot takes. */
+/* What opening a durable session with a new slot takes. */
 int64
 session_blocks(const Applicant *applicant)
 {
@@ -30,32 +30,75 @@ session_blocks(const Applicant *applicant)
 					applicant->run.len + applicant->branch.len;
 
 	return 1 + value_blocks(pool_store.arena, labels) +
-		   entry_blocks(&pool_store, sizeof(Session), applicant->branch.len) + 1;
+		   entry_blocks(&pool_store, sizeof(Session), applicant->branch.len) + 1 + LEASE_BLOCKS - 1;
 }
 
-/* NULL if memory is full.  Either issue it or pool_ticket_free() it. */
-PoolTicket *
-pool_ticket_alloc(Partition *part, Bytes labels)
+/* False if memory is full.  Either issue the ticket and finish, or abandon it. */
+bool
+grant_reserve(Partition *part, Grant *grant, Bytes labels)
 {
-	PoolTicket *ticket = block_alloc(part->arena);
+	PoolTicket *ticket = grant->ticket = block_alloc(part->arena);
 
-	if (ticket == NULL)
-		return NULL;
-	if (!blob_store(part->arena, &ticket->labels, labels))
-	{
-		block_free(part->arena, ticket, my_account);
-		return NULL;
-	}
+	if (ticket == NULL || !blob_store(part->arena, &ticket->labels, labels) ||
+		!lease_reserve(part, grant->request->durable, &grant->for_lease))
+		return grant_abandon(part, grant);
 	ticket->since = part->now;
 	ticket->pid = MyProcPid;
-	return ticket;
+	strlcpy(ticket->application, application_name, NAMEDATALEN);
+	return true;
+}
+
+/* Returns false, for the caller to pass on. */
+bool
+grant_abandon(Partition *part, Grant *grant)
+{
+	if (grant->ticket == NULL)
+		return false;
+	blob_free(part->arena, &grant->for_lease);
+	blob_free(part->arena, &grant->ticket->labels);
+	block_free(part->arena, grant->ticket, my_account);
+	grant->ticket = NULL;
+	return false;
+}
+
+/* Has the commit record the ticket, and the ends of those before it.  May throw. */
+void
+grant_finish(Partition *part, Grant *grant)
+{
+	Ticket *ticket = &grant->ticket->ticket;
+	const Pool *pool = session_of(ticket)->pool;
+
+	/* While every place is a slot, a session takes no room from another slot's. */
+	lease_begin(part, ticket, grant->request, &grant->for_lease,
+				pool->noverflow == 0 ? visible_limits(pool)->size : 0);
 }
 
 void
-pool_ticket_free(Partition *part, PoolTicket *ticket)
+pool_ticket_issue(Partition *part, PoolTicket *ticket, const TicketRequest *request, Session *session)
 {
-	blob_free(part->arena, &ticket->labels);
-	block_free(part->arena, ticket, my_account);
+	dlist_push_tail(&session->pool->tickets, &ticket->pool_link);
+	ticket_issue(part, &ticket->ticket, request, &session->tickets);
+}
+
+/* Copies them.  A request's only label is its session's name, which saves a block. */
+void
+pool_ticket_labels(Partition *part, const PoolTicket *ticket, Bytes *labels)
+{
+	const Session *session = session_of(&ticket->ticket);
+
+	bytes_unpack(blob_copy(part->arena, ticket->labels), labels, NUM_LABELS);
+	if (session->kind == SESSION_REQUEST && session->entry.name_len > 0)
+		labels[LABEL_NODE] = entry_copy_name(part, &session->entry);
+}
+
+/* NULL if the pool has none with that fence. */
+Session *
+session_find(Partition *part, const Pool *pool, int64 fence)
+{
+	Handle *handle = handle_find(part, HANDLE_RECORD, scoped_id(pool->cached.entry.space, fence));
+	Session *session = handle ? record_of(Session, handle, handle) : NULL;
+
+	return session != NULL && session->pool == pool ? session : NULL;
 }
 
 HashedName
@@ -80,59 +123,84 @@ session_to_resume(Partition *part, Pool *pool, Bytes branch, bool share)
 	return session != NULL && session->tickets.live > 0 ? session : NULL;
 }
 
-/*
- * Draws the fence.  NULL if memory is full.  Either session_start() it, or destroy
- * its entry.
- */
+/* NULL if memory is full.  Issue its first ticket next, or destroy its entry. */
 Session *
-session_alloc(Partition *part, Pool *pool, Bytes shared_branch)
+session_alloc(Partition *part, Pool *pool, SessionKind kind, Bytes label)
 {
-	int64 fence = ids_next();
+	/* Only a shared one is looked up by name.  The rest need only be spread out. */
+	static uint32 nsessions = 0;
 	HashedName name = {.space = (uintptr_t) pool,
-					   .hash = murmurhash32((uint32) fence),
-					   .bytes = bytes_of("", 0),
+					   .hash = hash_combine(murmurhash32(++nsessions), murmurhash32(MyProcPid)),
+					   .bytes = kind == SESSION_REQUEST && label.data ? label : bytes_of("", 0),
 					   .kind = KIND_SESSION};
 	Session *session;
 
-	if (shared_branch.data != NULL)
+	if (kind == SESSION_SHARED)
 	{
-		name = shared_session_name(pool, shared_branch);
+		name = shared_session_name(pool, label);
 		session = entry_find(part, &name);
 		if (session != NULL)
-			entry_hide(part, &session->entry, KIND_SESSION, (int64) session->handle.id);
+			entry_hide(part, &session->entry, KIND_SESSION, session->fence);
 	}
-	session = entry_create(part, &name, sizeof(Session));
+	session = entry_create(part, &name, kind == SESSION_REQUEST ? sizeof(Request) : sizeof(Session));
 	if (session == NULL)
 		return NULL;
 	session->pool = pool;
-	session->handle.id = fence;
+	session->kind = kind;
+	session->weight = 1;
+	if (claimed_by_me(&pool->cached.claim))
+		session->opened_under = pool->cached.claim;
 	dlist_init(&session->tickets.list);
 	return session;
 }
 
-/* The caller issues its first ticket next. */
-void
-session_start(Partition *part, Session *session, Slot *slot, bool maintenance)
+static void
+count_session(Session *session, int change)
 {
 	Pool *pool = session->pool;
+	int64 places = (int64) change * session->weight;
 
+	pool->noverflow += session->slot == NULL ? places : 0;
+	pool->nclaimants += is_claimants(session) ? places : 0;
+	pool->nmaintaining += session->kind == SESSION_MAINTENANCE ? change : 0;
+	store_count(&pool_store, METRIC_ENTRIES, change);
+}
+
+/* From here it takes room. */
+void
+session_start(Partition *part, Session *session, Slot *slot, int64 fence)
+{
 	session->slot = slot;
-	session->maintenance = maintenance;
-	pool->noverflow += slot == NULL;
-	pool->nmaintaining += maintenance;
-	if (claimed_by_me(&pool->cached.claim))
-	{
-		session->opened_under = pool->cached.claim;
-		pool->nclaimants++;
-	}
-	handle_add(part, &session->handle, HANDLE_RECORD, session->handle.id);
-	store_count(&pool_store, METRIC_ENTRIES, 1);
+	session->fence = fence;
+	count_session(session, 1);
+	handle_add(part, &session->handle, HANDLE_RECORD, scoped_id(session->pool->cached.entry.space, fence));
+}
+
+static void
+session_stop(Partition *part, Session *session, bool was_returned)
+{
+	Slot *slot = session->slot;
+
+	count_session(session, -1);
+	handle_remove(part, &session->handle);
+	if (slot == NULL)
+		return;
+
+	/* A holder that vanished may have left it dirty. */
+	slot->warm = was_returned;
+	if (session->kind == SESSION_MAINTENANCE && was_returned)
+		slot->maintained_at = part->now;
+	slot_return(part, session->pool, slot);
 }
 
 void
 session_lease_moved(Partition *part, Ticket *ticket)
 {
-	pool_notify_by(part, session_of(ticket)->pool, ticket->lease.key);
+	Session *session = session_of(ticket);
+
+	if (session->kind == SESSION_REQUEST)
+		((Request *) session)->lease = ticket->lease.key - part->now;
+	pool_notify_by(part, session->pool, ticket->lease.key);
 }
 
 void
@@ -140,30 +208,17 @@ session_ticket_gone(Partition *part, Ticket *ticket)
 {
 	Session *session = session_of(ticket);
 	Pool *pool = session->pool;
-	Slot *slot = session->slot;
 
 	blob_free(part->arena, &((PoolTicket *) ticket)->labels);
 	walked_list_delete(part, &((PoolTicket *) ticket)->pool_link);
 	if (!dlist_is_empty(&session->tickets.list))
 		return;
 
-	if (slot != NULL)
-	{
-		/* A holder that vanished may have left it dirty. */
-		slot->warm = ticket->state == TICKET_RETURNED;
-		if (session->maintenance && slot->warm)
-			slot->maintained_at = part->now;
-		slot_return(part, pool, slot);
-	}
-	pool->noverflow -= slot == NULL;
-	pool->nmaintaining -= session->maintenance;
-	if (is_claimed(&pool->cached.claim) &&
-		claims_equal(&session->opened_under, &pool->cached.claim))
-		pool->nclaimants--;
-	handle_remove(part, &session->handle);
+	if (ticket->queued)
+		request_leave(part, (Request *) session);
+	else
+		session_stop(part, session, ticket->state == TICKET_RETURNED);
 	entry_destroy(part, &session->entry);
-	store_count(&pool_store, METRIC_ENTRIES, -1);
-
 	pool_notify(part, pool);
 	pool_tidy(part, pool);
 }
@@ -178,8 +233,8 @@ pool_close(Scope scope, Bytes text)
 
 	if (ticket == NULL)
 		return false;
-	bytes_unpack(blob_copy(part->arena, ((PoolTicket *) ticket)->labels), labels,
-				 NUM_LABELS);
+	lease_give_back(part, ticket);
+	pool_ticket_labels(part, (PoolTicket *) ticket, labels);
 	holder.node = labels[LABEL_NODE];
 	holder.run = labels[LABEL_RUN];
 
@@ -195,19 +250,17 @@ pool_close(Scope scope, Bytes text)
 bool
 pool_evict(Scope scope, Bytes identity, int64 fence)
 {
-	Handle *handle;
 	Session *session;
 	PoolRef ref;
 
 	pool_ref_init(&ref, scope, identity);
-	pool_lock_defined(&ref);
-	handle = handle_find(ref.base.part, HANDLE_RECORD, fence);
-	session = handle ? record_of(Session, handle, handle) : NULL;
-	if (session == NULL || session->pool != ref.pool || session->tickets.live == 0)
+	session = session_find(ref.base.part, pool_lock_defined(&ref), fence);
+	if (session == NULL || session->tickets.live == 0)
 	{
 		pool_unlock(&ref);
 		return false;
 	}
+	leases_will_end(ref.base.part, &(LeaseName){scope, identity});
 	tickets_revoke(ref.base.part, &session->tickets);
 	partition_unlock(ref.base.part);
 	return true;

@@ -45,32 +45,33 @@ branch_name(const Pool *pool, Bytes branch)
 	return make_name(KIND_BRANCH, (uintptr_t) pool, branch);
 }
 
-/* With the lowest free number; busy, and cold.  NULL if memory is full. */
+/* Busy, and cold.  NULL if memory is full. */
 static Slot *
-create_slot(Partition *part, Pool *pool)
+create_slot(Partition *part, Pool *pool, int32 number)
 {
-	int32 number;
-	HashedName name;
-	Slot *slot;
+	HashedName name = slot_name(pool, &number);
+	Slot *slot = entry_create(part, &name, sizeof(Slot));
 
-	if (pool->nslots == pool->highest)
-		pool->numbered = pool->highest;
-	while (pool->numbered < pool->highest &&
-		   find_slot(part, pool, pool->numbered + 1) != NULL)
-		pool->numbered++;
-	number = pool->numbered + 1;
-	name = slot_name(pool, &number);
-	slot = entry_create(part, &name, sizeof(Slot));
 	if (slot == NULL)
 		return NULL;
 	slot->number = number;
 
 	/* Never maintained: due before all others, and the lowest first. */
 	slot->maintained_at = PG_INT64_MIN + number;
-	pool->numbered++;
 	pool->highest = Max(pool->highest, number);
 	pool->nslots++;
 	return slot;
+}
+
+static int32
+lowest_free_number(Partition *part, Pool *pool)
+{
+	if (pool->nslots == pool->highest)
+		pool->numbered = pool->highest;
+	while (pool->numbered < pool->highest &&
+		   find_slot(part, pool, pool->numbered + 1) != NULL)
+		pool->numbered++;
+	return pool->numbered + 1;
 }
 
 static void
@@ -127,7 +128,7 @@ slot_take(Partition *part, Pool *pool, const Reading *reading, Bytes branch)
 	Slot *slot;
 
 	if (reading->idle == 0)
-		return create_slot(part, pool);
+		return create_slot(part, pool, lowest_free_number(part, pool));
 
 	/* The reading leaves out the surplus of an uncommitted resize. */
 	slot = last_used_by(part, pool, branch);
@@ -144,6 +145,17 @@ slot_take_for_maintenance(Pool *pool, TimestampTz not_since)
 	Slot *slot = record_of(Slot, by_maintenance, pool->idle_by_maintenance.least);
 
 	return slot->maintained_at <= not_since ? make_busy(pool, slot) : NULL;
+}
+
+/* Takes the slot with that number, or none if it is busy.  False if memory is full. */
+bool
+slot_restore(Partition *part, Pool *pool, int32 number, Slot **slot)
+{
+	*slot = find_slot(part, pool, number);
+	if (*slot == NULL)
+		return (*slot = create_slot(part, pool, number)) != NULL;
+	*slot = (*slot)->idle ? make_busy(pool, *slot) : NULL;
+	return true;
 }
 
 void

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "core/lease/lease.h"
 #include "core/pg/rows.h"
 #include "core/ticket/lifetime.h"
 #include "pool/pool.h"
@@ -11,6 +12,7 @@
 PG_FUNCTION_INFO_V1(morphreg_pool_define);
 PG_FUNCTION_INFO_V1(morphreg_pool_drop);
 PG_FUNCTION_INFO_V1(morphreg_pool_open);
+PG_FUNCTION_INFO_V1(morphreg_pool_enqueue);
 PG_FUNCTION_INFO_V1(morphreg_pool_close);
 PG_FUNCTION_INFO_V1(morphreg_pool_maintain);
 PG_FUNCTION_INFO_V1(morphreg_pool_capacity);
@@ -83,6 +85,7 @@ pool_open_row(FunctionCallInfo fcinfo, Row *row)
 	applicant.share = arg_flag(fcinfo, 4, false);
 	wait = arg_wait(fcinfo, 5, "wait");
 	ticket = arg_ticket_request(fcinfo, 6, &pool_store, applicant.scope);
+	lease_plan(&ticket);
 	opening = pool_open(&applicant, &ticket, wait);
 	opened = opening.outcome != OPEN_EXHAUSTED;
 
@@ -102,6 +105,36 @@ morphreg_pool_open(PG_FUNCTION_ARGS)
 	return return_one_row(fcinfo, pool_open_row);
 }
 
+static bool
+pool_enqueue_row(FunctionCallInfo fcinfo, Row *row)
+{
+	Applicant applicant = arg_applicant(fcinfo);
+	int64 priority = PG_ARGISNULL(2) ? 0 : PG_GETARG_INT64(2);
+	int64 weight = PG_ARGISNULL(3) ? 1 : PG_GETARG_INT64(3);
+	TicketRequest ticket;
+	int64 fence;
+
+	arg_require(fcinfo, 1, "lease");
+	ticket = new_ticket_request(&pool_store, applicant.scope, LIFETIME_LEASE, arg_period(fcinfo, 1, "lease", 0));
+	if (weight < 1 || weight > MAX_WEIGHT)
+		reject_argument("weight", "must be from 1 to " CppAsString2(MAX_WEIGHT),
+						"Pass the number of the pool's places that the work takes.");
+	applicant.node = arg_optional_name(fcinfo, 4, "node");
+	lease_plan(&ticket);
+	fence = pool_enqueue(&applicant, &ticket, priority, (int32) weight);
+
+	row_add_cstring(row, fence != 0 ? "held" : "queued");
+	row_add_cstring(row, ticket.text);
+	row_add_optional_int(row, fence, fence != 0);
+	return true;
+}
+
+Datum
+morphreg_pool_enqueue(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, pool_enqueue_row);
+}
+
 Datum
 morphreg_pool_close(PG_FUNCTION_ARGS)
 {
@@ -118,6 +151,7 @@ pool_maintain_row(FunctionCallInfo fcinfo, Row *row)
 	TicketRequest ticket = arg_ticket_request(fcinfo, 2, &pool_store, applicant.scope);
 	Opening opening;
 
+	lease_plan(&ticket);
 	if (!pool_maintain(&applicant, &ticket, older_than, &opening))
 		return false;
 	row_add_cstring(row, ticket.text);

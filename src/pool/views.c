@@ -1,6 +1,6 @@
 /*
  * views.c
- *	  The rows of pool_sessions, and the waiters in pool_holds.
+ *	  The rows of pool_sessions, and the queue in pool_holds.
  */
 #include "postgres.h"
 
@@ -23,13 +23,9 @@ new_pool_row(Partition *part, const Pool *pool, Listing *listing)
 	return row;
 }
 
-/* Adds node, run and branch. */
 static void
-add_labels(Row *row, Partition *part, Blob packed)
+add_labels(Row *row, const Bytes *labels)
 {
-	Bytes labels[NUM_LABELS];
-
-	bytes_unpack(blob_copy(part->arena, packed), labels, NUM_LABELS);
 	for (int i = 0; i < NUM_LABELS; i++)
 		row_add_bytes(row, labels[i]);
 }
@@ -41,20 +37,29 @@ list_ticket(Partition *part, void *link, void *listing)
 	const Ticket *ticket = &taken->ticket;
 	const Session *session = session_of(ticket);
 	const Slot *slot = session->slot;
-	Row *row = new_pool_row(part, session->pool, listing);
+	Bytes labels[NUM_LABELS];
+	Row *row;
 
-	if (session->maintenance)
+	if (ticket->queued)
+		return true;
+	row = new_pool_row(part, session->pool, listing);
+	if (session->kind == SESSION_MAINTENANCE)
 		row_add_cstring(row, "maintenance");
+	else if (session->kind == SESSION_REQUEST)
+		row_add_cstring(row, "request");
 	else
 		row_add_cstring(row, slot ? "slot" : "overflow");
 	row_add_optional_int(row, slot ? slot->number : 0, slot != NULL);
-	row_add_int(row, (int64) session->handle.id);
-	add_labels(row, part, taken->labels);
-	row_add_int(row, taken->pid);
+	row_add_int(row, session->fence);
+	pool_ticket_labels(part, taken, labels);
+	add_labels(row, labels);
+	row_add_optional_int(row, taken->pid, taken->pid != 0);
 	row_add_cstring(row, ticket->state == TICKET_LIVE ? lifetime_names[ticket->lifetime]
 													  : "guard");
 	row_add_int(row, taken->since);
 	row_add_optional_int(row, ticket->lease.key, timer_is_armed(&ticket->lease));
+	row_add_int(row, session->weight);
+	row_add_cstring(row, taken->application[0] ? taken->application : NULL);
 	return true;
 }
 
@@ -68,27 +73,71 @@ list_tickets(Partition *part, void *pool, void *listing)
 Datum
 morphreg_pool_sessions_rows(PG_FUNCTION_ARGS)
 {
+	leases_load_all(store_enter(&pool_store));
 	return list_entries(fcinfo, &pool_store, KIND_POOL, list_tickets);
 }
 
-/* In one go, so that the positions are right.  Each waiter is a connection. */
+/* Adds hold, priority, weight and arrival.  The view makes positions of them. */
+static void
+add_turn(Row *row, int64 priority, int32 weight, int64 arrival)
+{
+	row_add_null(row);
+	row_add_int(row, priority);
+	row_add_int(row, weight);
+	row_add_int(row, arrival);
+}
+
+static bool
+list_request(Partition *part, void *link, void *listing)
+{
+	const PoolTicket *taken = record_of(PoolTicket, pool_link, link);
+	const Request *request = (Request *) session_of(&taken->ticket);
+	Bytes labels[NUM_LABELS];
+	Row *row;
+
+	if (!taken->ticket.queued)
+		return true;
+	row = new_pool_row(part, request->session.pool, listing);
+	row_add_cstring(row, "queued");
+	row_add_null(row);
+	pool_ticket_labels(part, taken, labels);
+	add_labels(row, labels);
+	row_add_int(row, taken->pid);
+	row_add_int(row, taken->since);
+	add_turn(row, request->priority, request->session.weight, request->arrival);
+	return true;
+}
+
+/* May pause. */
 bool
-list_waiters(Partition *part, void *pool, void *listing)
+list_requests(Partition *part, void *entry, void *listing)
+{
+	Pool *pool = entry;
+
+	if (pool->queue->nrequests > 0)
+		walk_list(part, &pool->tickets, listing_walker(listing, list_request));
+	return true;
+}
+
+/* In one go: each waiter is a connection. */
+void
+list_waiters(Partition *part, Pool *pool, Listing *listing)
 {
 	int64 position = 0;
 	dlist_iter iter;
 
-	dlist_foreach (iter, &((Pool *) pool)->waiters)
+	dlist_foreach (iter, &pool->queue->waiters)
 	{
 		const Waiter *waiter = dlist_container(Waiter, link, iter.cur);
 		Row *row = new_pool_row(part, pool, listing);
+		Bytes labels[NUM_LABELS];
 
 		row_add_cstring(row, "waiting");
 		row_add_int(row, ++position);
-		add_labels(row, part, waiter->labels);
+		bytes_unpack(blob_copy(part->arena, waiter->labels), labels, NUM_LABELS);
+		add_labels(row, labels);
 		row_add_int(row, waiter->pid);
 		row_add_int(row, waiter->since);
-		row_add_null(row);
+		add_turn(row, 0, 1, waiter->arrival);
 	}
-	return true;
 }

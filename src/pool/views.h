@@ -9,6 +9,7 @@
 #include "pool/records.h"
 
 extern Row *new_pool_row(Partition *part, const Pool *pool, Listing *listing);
-extern bool list_waiters(Partition *part, void *pool, void *listing);
+extern bool list_requests(Partition *part, void *pool, void *listing);
+extern void list_waiters(Partition *part, Pool *pool, Listing *listing);
 
 #endif

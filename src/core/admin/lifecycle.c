@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 
 #include "core/admin/lifecycle.h"
+#include "core/lease/lease.h"
 #include "core/pg/txn.h"
 #include "core/ticket/ids.h"
 #include "core/ticket/lifetime.h"
@@ -30,7 +31,7 @@ static void
 purge(TxnAction *action)
 {
 	for (int i = 0; i < nstores; i++)
-		stores[i]->purge(((PendingPurge *) action)->pattern, true);
+		leases_purge(stores[i], ((PendingPurge *) action)->pattern, true);
 }
 
 static void

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "core/lease/lease.h"
 #include "core/pg/rows.h"
 #include "core/ticket/lifetime.h"
 #include "core/ticket/token.h"
@@ -22,25 +23,13 @@ enter_for_ticket(void)
 	return scope;
 }
 
-/* NULL if no store issues tickets like this one. */
-static Store *
-issuer_of(Bytes ticket)
-{
-	for (int i = 0; i < nstores; i++)
-		if (token_is_for(stores[i], ticket))
-			return stores[i];
-	return NULL;
-}
-
 Datum
 morphreg_renew(PG_FUNCTION_ARGS)
 {
 	Scope scope = enter_for_ticket();
 	Bytes text = arg_ticket(fcinfo, 0);
-	Store *store = issuer_of(text);
+	Store *store = token_issuer(text);
 	Duration lease;
-	Partition *part;
-	Ticket *ticket;
 
 	arg_require(fcinfo, 1, "lease");
 	lease = arg_period(fcinfo, 1, "lease", 0);
@@ -48,13 +37,7 @@ morphreg_renew(PG_FUNCTION_ARGS)
 		PG_RETURN_BOOL(false);
 	if (store->renew)
 		PG_RETURN_BOOL(store->renew(text, lease));
-
-	ticket = ticket_lock(store, scope, text, &part);
-	if (ticket == NULL)
-		PG_RETURN_BOOL(false);
-	ticket_renew(part, ticket, lease);
-	partition_unlock(part);
-	PG_RETURN_BOOL(true);
+	PG_RETURN_BOOL(ticket_extend(store, scope, text, lease));
 }
 
 Datum
@@ -62,14 +45,27 @@ morphreg_guard(PG_FUNCTION_ARGS)
 {
 	Scope scope = enter_for_ticket();
 	Bytes text = arg_ticket(fcinfo, 0);
-	Store *store = issuer_of(text);
+	Store *store = token_issuer(text);
+	Partition *part;
+	Ticket *ticket;
+	bool queued;
 
 	if (store != NULL && store->ticket_gone == NULL)
 		reject_argument("ticket",
 						psprintf("is for %s, which need no guard", store->label),
 						"Answer the key in the transaction that does the work.");
-	if (store == NULL || !guard_ticket(store, scope, text))
+	ticket = store ? ticket_lock(store, scope, text, &part) : NULL;
+	if (ticket == NULL)
 		report_ticket_ended("Roll back, and take a new ticket before writing again.");
+	queued = ticket->queued;
+	if (!queued)
+		guard_ticket(ticket);
+	partition_unlock(part);
+	if (queued)
+		ereport(ERROR, (errcode(ERRCODE_TICKET_ENDED),
+						errmsg("the ticket holds nothing yet"),
+						errdetail("Its request is still queued."),
+						errhint("Roll back, and wait until watch() says that it is held.")));
 	PG_RETURN_BOOL(true);
 }
 
@@ -91,7 +87,7 @@ morphreg_reset(PG_FUNCTION_ARGS)
 	}
 
 	for (int i = first; i <= last; i++)
-		removed += stores[i]->purge(scope, false);
+		removed += leases_purge(stores[i], scope, false);
 	PG_RETURN_INT64(removed);
 }
 

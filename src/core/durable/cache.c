@@ -102,6 +102,13 @@ cache_create(CacheRef *ref, size_t size)
 }
 
 void
+cache_destroy(Partition *part, Cached *record)
+{
+	entry_note_change(part, &record->entry);
+	entry_destroy(part, &record->entry);
+}
+
+void
 cache_unclaim(Partition *part, Cached *record)
 {
 	record->claim = NO_CLAIM;

@@ -61,6 +61,7 @@ cache_ref_init(CacheRef *ref, const Cache *cache, HashedName name)
 extern void *cache_lock(CacheRef *ref);
 extern void *cache_lock_for_change(CacheRef *ref);
 extern void *cache_create(CacheRef *ref, size_t size);
+extern void cache_destroy(Partition *part, Cached *record);
 extern void cache_unclaim(Partition *part, Cached *record);
 extern bool cache_is_current(const Cache *cache, const Cached *record);
 

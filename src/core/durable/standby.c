@@ -111,6 +111,14 @@ may_be_unconfirmed(TimestampTz committed_at)
 	return false;
 }
 
+/* When the server began to take writes, after a start, a crash or a promotion. */
+TimestampTz
+writes_began_at(void)
+{
+	(void) may_be_unconfirmed(DT_NOEND);
+	return inheritance->noted_at;
+}
+
 static void
 set_up(void *memory, LWLockPadded *locks, void *arg)
 {

@@ -11,6 +11,7 @@
 extern void standby_init(void);
 extern XLogRecPtr unconfirmed_commit(void);
 extern bool standby_has(XLogRecPtr position);
+extern TimestampTz writes_began_at(void);
 extern bool may_be_unconfirmed(TimestampTz committed_at);
 
 #endif

@@ -143,16 +143,12 @@ keyword_is(Bytes word, const char *keyword)
 	return true;
 }
 
-/* Returns the position in keywords. */
+/* "name" is that of the argument which the word came in. */
 int
-arg_keyword(FunctionCallInfo fcinfo, int n, const char *name,
-			const char *const *keywords, int nkeywords)
+keyword_position(Bytes word, const char *name, const char *const *keywords, int nkeywords)
 {
-	Bytes word;
 	StringInfoData hint;
 
-	arg_require(fcinfo, n, name);
-	word = arg_bytes(fcinfo, n);
 	for (int i = 0; i < nkeywords; i++)
 		if (keyword_is(word, keywords[i]))
 			return i;
@@ -165,6 +161,15 @@ arg_keyword(FunctionCallInfo fcinfo, int n, const char *name,
 					psprintf("has the unknown value \"%s\"",
 							 bytes_to_cstring(bytes_clip(word, NAMEDATALEN))),
 					hint.data);
+}
+
+/* Returns the position in keywords. */
+int
+arg_keyword(FunctionCallInfo fcinfo, int n, const char *name,
+			const char *const *keywords, int nkeywords)
+{
+	arg_require(fcinfo, n, name);
+	return keyword_position(arg_bytes(fcinfo, n), name, keywords, nkeywords);
 }
 
 bool

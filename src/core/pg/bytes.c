@@ -81,12 +81,18 @@ Bytes
 bytes_pack(const Bytes *parts, int nparts)
 {
 	size_t total = 0;
-	char *packed;
-	char *at;
 
 	for (int i = 0; i < nparts; i++)
 		total += sizeof(uint32) + parts[i].len;
-	at = packed = palloc(total);
+	return bytes_pack_into(palloc(total), parts, nparts);
+}
+
+/* The buffer has room for each value and a uint32. */
+Bytes
+bytes_pack_into(char *buffer, const Bytes *parts, int nparts)
+{
+	char *at = buffer;
+
 	for (int i = 0; i < nparts; i++)
 	{
 		uint32 len = parts[i].data ? parts[i].len : PACKED_NULL;
@@ -97,7 +103,7 @@ bytes_pack(const Bytes *parts, int nparts)
 			memcpy(at, parts[i].data, len);
 		at += parts[i].len;
 	}
-	return bytes_of(packed, total);
+	return bytes_of(buffer, at - buffer);
 }
 
 /* The parts point into packed.  NULL unpacks to all NULLs. */

@@ -44,6 +44,7 @@ extern char *bytes_to_cstring(Bytes bytes);
 extern Bytes bytes_to_utf8(Bytes text);
 extern Bytes bytes_clip(Bytes text, uint32 limit);
 extern Bytes bytes_pack(const Bytes *parts, int nparts);
+extern Bytes bytes_pack_into(char *buffer, const Bytes *parts, int nparts);
 extern void bytes_unpack(Bytes packed, Bytes *parts, int nparts);
 
 #endif

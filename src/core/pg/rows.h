@@ -10,7 +10,7 @@
 
 #include "core/pg/bytes.h"
 
-#define ROW_MAX_COLUMNS 20
+#define ROW_MAX_COLUMNS 24
 
 /* Start with "Row row = {0}". */
 typedef struct Row

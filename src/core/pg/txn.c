@@ -15,7 +15,7 @@
 
 #include "core/pg/txn.h"
 
-#define MAX_LISTENERS 8
+#define MAX_LISTENERS 12
 
 static TxnListener listeners[MAX_LISTENERS];
 static int nlisteners = 0;
@@ -63,7 +63,7 @@ txn_is_committing(void)
 bool
 txn_is_replicating(void)
 {
-	return IsBackgroundWorker &&
+	return MyBackendType == B_BG_WORKER &&
 		   SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA;
 }
 
@@ -218,6 +218,15 @@ check_preparable(void)
 				 errmsg("cannot PREPARE a transaction that has changed morphreg state"),
 				 errhint("Only chain and ring calls work with two-phase commit. Make "
 						 "other calls in a transaction of their own.")));
+}
+
+/* For a listener that has written at pre-commit: runs what its triggers have left. */
+void
+txn_finish_writes(void)
+{
+	do
+		AfterTriggerFireDeferred();
+	while (pre_commit_actions());
 }
 
 static void

@@ -53,6 +53,7 @@ typedef struct TxnListener
 extern void txn_init(void);
 extern void txn_listen(TxnListener listener);
 extern void txn_mark_used(void);
+extern void txn_finish_writes(void);
 extern bool txn_is_committing(void);
 extern bool txn_is_replicating(void);
 extern void txn_add(TxnAction *action, const TxnActionType *type);

@@ -110,7 +110,6 @@ static void
 unlink_entry(Partition *part, Entry *entry)
 {
 	bucket_remove(part->arena, bucket_of(part->store, entry->tag), entry);
-	entry_note_change(part, entry);
 }
 
 /* A zeroed record of this size, or NULL when the arena is full. */
@@ -204,8 +203,8 @@ entry_blocks(const Store *store, size_t size, size_t name_len)
 }
 
 /*
- * A number that moves whenever an entry of this name goes, or entry_note_change() is
- * called for one, and now and then for another name.
+ * A number that moves whenever entry_note_change() is called for an entry of this name,
+ * and now and then for another.
  */
 uint32
 entry_changes(Partition *part, const HashedName *name)

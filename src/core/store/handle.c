@@ -20,7 +20,7 @@ void
 handle_add(Partition *part, Handle *handle, HandleKind kind, uint64 id)
 {
 	AssertLocked(part);
-	*handle = (Handle){id, 0, kind, part->store->number, part->number};
+	*handle = (Handle){id, 0, kind, part->store->number, part->number, my_account};
 	bucket_add(part->arena, bucket_of(part->store, id), handle);
 }
 

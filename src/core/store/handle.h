@@ -10,7 +10,8 @@
 typedef enum HandleKind
 {
 	HANDLE_TICKET,
-	HANDLE_RECORD
+	HANDLE_RECORD,
+	HANDLE_LEASE
 } HandleKind;
 
 /* Changed only with both the partition's lock and the bucket's spinlock. */
@@ -20,7 +21,15 @@ typedef struct Handle
 	uint8 kind;
 	uint8 store;
 	uint8 partition;
+	uint8 account; /* that pays for its block */
 } Handle;
+
+/* A handle's id.  Databases that were copied from one another have numbers in common. */
+static inline uint64
+scoped_id(Scope scope, uint64 number)
+{
+	return number + scope * UINT64CONST(0x9E3779B97F4A7C15);
+}
 
 /* With the partition locked. */
 extern void handle_add(Partition *part, Handle *handle, HandleKind kind, uint64 id);

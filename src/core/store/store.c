@@ -8,7 +8,6 @@
 
 #include "core/store/store.h"
 
-#define MAX_STORES 8
 #define MIN_BUDGET_KB 64
 
 /* A BlockRef reaches 32 GB. */

@@ -27,6 +27,7 @@
 #include "core/store/buckets.h"
 #include "core/store/name.h"
 
+#define MAX_STORES 8
 #define NUM_PARTITIONS 64
 #define NUM_EVICTION_QUEUES 2
 #define NUM_STRIPES 64
@@ -38,6 +39,7 @@ typedef enum TimerKind
 {
 	TIMER_LEASE,	/* a ticket's deadline */
 	TIMER_DEADLINE, /* a primitive's own deadline */
+	TIMER_RESUME,	/* work that was too long for one hold of the lock */
 	TIMER_AGE,		/* a moment, due once it is older than the store's max_age_ms */
 	NUM_TIMER_KINDS
 } TimerKind;
@@ -91,6 +93,7 @@ typedef struct SharedStore
 } pg_attribute_aligned(PG_CACHE_LINE_SIZE) SharedStore;
 
 typedef MinHeapNode Timer;
+struct Sighting;
 struct Ticket;
 
 /* A primitive fills in one of these.  Callbacks given a partition must not throw. */
@@ -122,6 +125,8 @@ typedef struct Store
 	void (*ticket_gone)(Partition *part, struct Ticket *ticket);
 	/* A transaction that guarded it has ended. */
 	void (*guard_gone)(Partition *part, struct Ticket *ticket);
+	/* Tells watch() the status of a live ticket.  Unlike the others, it may throw. */
+	void (*sight)(Partition *part, struct Ticket *ticket, struct Sighting *sighting);
 	/* For a store whose tickets are its own affair. */
 	bool (*renew)(Bytes ticket, Duration lease);
 

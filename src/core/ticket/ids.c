@@ -45,9 +45,11 @@ typedef struct IdFile
 
 typedef struct IdCounter
 {
-	LWLock *lock;			 /* taken to change the next two, and the file */
+	LWLock *lock;			 /* taken to change the next three, and the file */
 	pg_atomic_uint32 seeded; /* it has been compared with the clock */
 	pg_atomic_uint64 limit;
+	uint64 floor; /* see ids_raise() */
+	pg_atomic_uint32 npromised; /* see ids_promise() */
 	pg_atomic_uint64
 		next pg_attribute_aligned(PG_CACHE_LINE_SIZE); /* 0 until it is read */
 } IdCounter;
@@ -61,6 +63,8 @@ set_up(void *memory, LWLockPadded *locks, void *arg)
 	counter->lock = &locks->lock;
 	pg_atomic_init_u32(&counter->seeded, false);
 	pg_atomic_init_u64(&counter->limit, 0);
+	counter->floor = 0;
+	pg_atomic_init_u32(&counter->npromised, 0);
 	pg_atomic_init_u64(&counter->next, 0);
 }
 
@@ -132,14 +136,20 @@ write_limit(uint64 limit)
 	durable_rename(ID_TEMP_FILE, ID_FILE, ERROR);
 }
 
-/* Every backend may have passed this test and not yet drawn its id. */
+/* Every backend may have prepared, and not yet drawn its id. */
+static uint64
+ids_spoken_for(void)
+{
+	return MaxBackends + pg_atomic_read_u32(&counter->npromised);
+}
+
 static bool
 have_headroom(void)
 {
 	uint64 limit = pg_atomic_read_u64(&counter->limit);
 
 	return pg_atomic_read_u32(&counter->seeded) &&
-		   pg_atomic_read_u64(&counter->next) + MaxBackends < limit;
+		   pg_atomic_read_u64(&counter->next) + ids_spoken_for() < limit;
 }
 
 static void
@@ -156,7 +166,8 @@ extend_limit(void)
 		if (now > (TimestampTz) start)
 			start = Max(start, Min((uint64) now, MAX_SEED));
 	}
-	limit = start + ID_BATCH + MaxBackends;
+	start = Max(start, counter->floor);
+	limit = start + ID_BATCH + ids_spoken_for();
 	if (limit >= ID_END)
 		ereport(ERROR, (errcode(ERRCODE_SEQUENCE_GENERATOR_LIMIT_EXCEEDED),
 						errmsg("morphreg has run out of ids")));
@@ -188,11 +199,35 @@ ids_next(void)
 	return (int64) pg_atomic_fetch_add_u64(&counter->next, 1);
 }
 
-/* Above every id that has been drawn since the server started. */
+/*
+ * Puts off the draw that ids_prepare() allowed, to any backend and any later time.  -1
+ * takes that back, once the id has been drawn or will not be.
+ */
+void
+ids_promise(int change)
+{
+	pg_atomic_fetch_add_u32(&counter->npromised, change);
+}
+
+/* Another server has handed out ids below this. */
+void
+ids_raise(int64 floor)
+{
+	if (floor <= ids_peek())
+		return;
+	LWLockAcquire(counter->lock, LW_EXCLUSIVE);
+	counter->floor = Max(counter->floor, (uint64) floor);
+	pg_atomic_write_u32(&counter->seeded, false);
+	LWLockRelease(counter->lock);
+}
+
+/* Above every id that is known to have been drawn; 0 if this server has drawn none. */
 int64
 ids_peek(void)
 {
-	return (int64) pg_atomic_read_u64(&counter->next);
+	uint64 next = pg_atomic_read_u64(&counter->next);
+
+	return next != 0 ? (int64) Max(next, counter->floor) : 0;
 }
 
 void

@@ -8,6 +8,8 @@
 extern void ids_init(void);
 extern void ids_prepare(void);
 extern int64 ids_next(void);
+extern void ids_promise(int change);
+extern void ids_raise(int64 floor);
 extern int64 ids_peek(void);
 extern void ids_reseed(void);
 extern int64 ids_lead(void);

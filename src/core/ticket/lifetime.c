@@ -46,22 +46,10 @@ end_tickets_at_exit(int code, Datum arg)
 	end_connection_tickets();
 }
 
-/* Reads the arguments "lease" and, right after it, "xact". */
 TicketRequest
-arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg, Store *store, Scope scope)
+new_ticket_request(Store *store, Scope scope, Lifetime lifetime, Duration lease)
 {
-	TicketRequest request = {.scope = scope, .lifetime = LIFETIME_CONNECTION};
-	bool xact = arg_flag(fcinfo, lease_arg + 1, false);
-
-	request.lease = arg_period(fcinfo, lease_arg, "lease", 0);
-	if (request.lease > 0 && xact)
-		reject_argument(
-			"lease", "cannot be combined with \"xact\"",
-			"A ticket ends with its lease or with its transaction: pass one.");
-	if (request.lease > 0)
-		request.lifetime = LIFETIME_LEASE;
-	else if (xact)
-		request.lifetime = LIFETIME_TRANSACTION;
+	TicketRequest request = {.scope = scope, .lifetime = lifetime, .lease = lease};
 
 	request.key.id = new_ticket_id();
 	token_random(request.key.secret, TICKET_SECRET_BYTES);
@@ -75,30 +63,37 @@ arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg, Store *store, Scope s
 	return request;
 }
 
-/* False if the ticket has ended. */
-bool
-guard_ticket(Store *store, Scope scope, Bytes text)
+/* Reads the arguments "lease" and, right after it, "xact". */
+TicketRequest
+arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg, Store *store, Scope scope)
 {
-	Partition *part;
-	Ticket *ticket = ticket_lock(store, scope, text, &part);
-	HashedName name;
+	bool xact = arg_flag(fcinfo, lease_arg + 1, false);
+	Duration lease = arg_period(fcinfo, lease_arg, "lease", 0);
+	Lifetime lifetime = xact ? LIFETIME_TRANSACTION : LIFETIME_CONNECTION;
 
-	if (ticket == NULL)
-		return false;
-	name = make_name(0, 0, bytes_of(&ticket->handle.id, sizeof(uint64)));
-	if (name_map_find(guard_map, &name) == NULL)
-	{
-		Guard *guard = named_alloc(TopTransactionContext, sizeof(Guard), &name);
+	if (lease > 0 && xact)
+		reject_argument(
+			"lease", "cannot be combined with \"xact\"",
+			"A ticket ends with its lease or with its transaction: pass one.");
+	return new_ticket_request(store, scope, lease > 0 ? LIFETIME_LEASE : lifetime, lease);
+}
 
-		txn_mark_used();
-		name_map_add(&guard_map, TopMemoryContext, &guard->name);
-		guard->ticket = ticket;
-		slist_push_head(&guards, &guard->link);
-		ticket->guards++;
-		ticket->set->guards++;
-	}
-	partition_unlock(part);
-	return true;
+/* For a live ticket, with its partition locked. */
+void
+guard_ticket(Ticket *ticket)
+{
+	HashedName name = make_name(0, 0, bytes_of(&ticket->handle.id, sizeof(uint64)));
+	Guard *guard;
+
+	if (name_map_find(guard_map, &name) != NULL)
+		return;
+	guard = named_alloc(TopTransactionContext, sizeof(Guard), &name);
+	txn_mark_used();
+	name_map_add(&guard_map, TopMemoryContext, &guard->name);
+	guard->ticket = ticket;
+	slist_push_head(&guards, &guard->link);
+	ticket->guards++;
+	ticket->set->guards++;
 }
 
 /* With the set's partition locked, which keeps tickets from joining or leaving it. */

@@ -8,11 +8,12 @@
 #include "core/ticket/ticket.h"
 
 extern void lifetime_init(void);
+extern TicketRequest new_ticket_request(Store *store, Scope scope, Lifetime lifetime, Duration lease);
 extern TicketRequest arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg,
 										Store *store, Scope scope);
 extern void end_connection_tickets(void);
 
-extern bool guard_ticket(Store *store, Scope scope, Bytes text);
+extern void guard_ticket(Ticket *ticket);
 extern bool guarded_by_others(const TicketSet *set);
 
 #endif

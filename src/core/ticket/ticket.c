@@ -13,6 +13,7 @@
 
 #include "access/xact.h"
 
+#include "core/store/watch.h"
 #include "core/ticket/ticket.h"
 #include "core/ticket/token.h"
 
@@ -25,6 +26,8 @@ typedef struct Taker
 	dlist_head lists[NUM_TAKER_LISTS];
 	uint64 ntickets; /* ever taken under this backend number; its owner's alone */
 } pg_attribute_aligned(PG_CACHE_LINE_SIZE) Taker;
+
+void (*durable_ticket_ended)(Partition *part, Ticket *ticket);
 
 static Taker *takers; /* one for each backend */
 
@@ -144,17 +147,17 @@ arg_ticket(FunctionCallInfo fcinfo, int n)
 
 /* Returns a live ticket with its partition locked, or NULL with nothing locked. */
 Ticket *
-ticket_lock(Store *store, Scope scope, Bytes text, Partition **part)
+ticket_lock_by_secret(Store *store, Scope scope, Bytes text, Partition **part)
 {
 	TicketKey key;
 	Ticket *ticket;
 
 	if (!token_decode(store, text, &key))
 		return NULL;
-	ticket = (Ticket *) handle_lock(store, HANDLE_TICKET, key.id, part);
+	ticket = (Ticket *) handle_lock(store, HANDLE_TICKET, scoped_id(scope, key.id), part);
 	if (ticket == NULL)
 		return NULL;
-	if (ticket->state == TICKET_LIVE && ticket->scope == scope &&
+	if (ticket->state == TICKET_LIVE && !ticket->restored &&
 		secrets_equal(ticket->secret, key.secret, TICKET_SECRET_BYTES))
 		return ticket;
 	partition_unlock(*part);
@@ -176,14 +179,15 @@ ticket_issue(Partition *part, Ticket *ticket, const TicketRequest *request,
 			 TicketSet *set)
 {
 	memcpy(ticket->secret, request->key.secret, TICKET_SECRET_BYTES);
-	ticket->scope = request->scope;
-	ticket->account = my_account;
+	ticket->restored = request->restored;
+	ticket->taker = -1;
 	ticket->lifetime = request->lifetime;
 	ticket->state = TICKET_LIVE;
 	ticket->subxid = GetCurrentSubTransactionId();
 	join_set(ticket, set);
-	handle_add(part, &ticket->handle, HANDLE_TICKET, request->key.id);
-	taker_push(TAKEN_IN_TRANSACTION, ticket);
+	handle_add(part, &ticket->handle, HANDLE_TICKET, scoped_id(request->scope, request->key.id));
+	if (!request->restored)
+		taker_push(TAKEN_IN_TRANSACTION, ticket);
 	if (request->lifetime == LIFETIME_LEASE)
 		ticket_renew(part, ticket, request->lease);
 	store_count(part->store, METRIC_TICKETS, 1);
@@ -194,6 +198,8 @@ ticket_renew(Partition *part, Ticket *ticket, Duration lease)
 {
 	ticket->lifetime = LIFETIME_LEASE;
 	timer_arm(part, TIMER_LEASE, &ticket->lease, part->now + lease);
+	if (ticket->watched)
+		wake_watchers(channel_of(ticket), ticket->lease.key);
 	part->store->lease_moved(part, ticket);
 }
 
@@ -203,7 +209,7 @@ dispose(Partition *part, Ticket *ticket)
 	handle_remove(part, &ticket->handle);
 	walked_list_delete(part, &ticket->set_link);
 	part->store->ticket_gone(part, ticket);
-	block_free(part->arena, ticket, ticket->account);
+	block_free(part->arena, ticket, ticket->handle.account);
 }
 
 /* May free the ticket, and the record that it held. */
@@ -216,6 +222,10 @@ ticket_end(Partition *part, Ticket *ticket, TicketState state)
 	timer_disarm(part, TIMER_LEASE, &ticket->lease);
 	taker_remove(ticket);
 	store_count(part->store, METRIC_TICKETS, -1);
+	if (ticket->durable != NULL)
+		durable_ticket_ended(part, ticket);
+	if (ticket->watched)
+		wake_watchers(channel_of(ticket), AT_ONCE);
 	if (ticket->guards == 0)
 		dispose(part, ticket);
 }

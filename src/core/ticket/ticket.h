@@ -39,7 +39,7 @@ typedef struct Ticket
 {
 	Handle handle;
 	uint8 secret[TICKET_SECRET_BYTES];
-	Scope scope;
+	struct Lease *durable; /* NULL unless it is live, and survives a restart */
 	TicketSet *set;
 	dlist_node set_link;
 	Timer lease;
@@ -49,7 +49,9 @@ typedef struct Ticket
 	uint32 guards; /* open transactions that guard it */
 	uint8 lifetime;
 	uint8 state;
-	uint8 account;
+	bool queued : 1;   /* it holds nothing yet */
+	bool watched : 1;  /* by somebody, at some time */
+	bool restored : 1; /* so its id and secret are not those in its text */
 	uint8 role; /* the primitive's own */
 } Ticket;
 
@@ -68,7 +70,34 @@ typedef struct TicketRequest
 	Lifetime lifetime;
 	Duration lease;
 	char *text;
+	bool durable;
+	bool restored; /* from the table, and so no transaction's */
 } TicketRequest;
+
+typedef enum TicketStatus
+{
+	STATUS_QUEUED,
+	STATUS_PENDING,
+	STATUS_HELD,
+	STATUS_UNFILED,
+	STATUS_ENDED,
+	NUM_TICKET_STATUSES,
+	STATUS_NONE = NUM_TICKET_STATUSES
+} TicketStatus;
+
+/* One look of watch() at a ticket.  The caller is told of a status that it has not seen. */
+typedef struct Sighting
+{
+	Bytes text;
+	TicketStatus seen;
+	bool watches; /* add the channels of whatever else decides the status */
+
+	TicketStatus status;
+	int64 fence; /* or 0 */
+} Sighting;
+
+/* Called as a durable ticket ends. */
+extern void (*durable_ticket_ended)(Partition *part, Ticket *ticket);
 
 /* A backend's lists of the tickets that it took. */
 typedef enum TakerList
@@ -81,7 +110,7 @@ typedef enum TakerList
 extern void ticket_init(void);
 extern uint64 new_ticket_id(void);
 extern Bytes arg_ticket(FunctionCallInfo fcinfo, int n);
-extern Ticket *ticket_lock(Store *store, Scope scope, Bytes text, Partition **part);
+extern Ticket *ticket_lock_by_secret(Store *store, Scope scope, Bytes text, Partition **part);
 extern Ticket *taker_pop(TakerList list, SubTransactionId since, Partition **part);
 extern bool taker_has(TakerList list);
 

@@ -42,6 +42,16 @@ token_is_for(const Store *store, Bytes text)
 		   text.data[0] == store->ticket_tag;
 }
 
+/* NULL if no store issues tickets like this one. */
+Store *
+token_issuer(Bytes ticket)
+{
+	for (int i = 0; i < nstores; i++)
+		if (token_is_for(stores[i], ticket))
+			return stores[i];
+	return NULL;
+}
+
 /* False for anything that token_encode() could not have written for this store. */
 bool
 token_decode(const Store *store, Bytes text, void *bytes)

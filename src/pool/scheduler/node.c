@@ -10,10 +10,6 @@
 StaticAssertDecl(sizeof(WorkNode) <= POOL_BLOCK_SIZE,
 				 "every record must fit in a block");
 
-/* Nodes that only wait stop growing once the database has this many times what is free.
- */
-#define BACKLOG_RATIO 16
-
 HashedName
 run_name(Scope scope, Bytes run)
 {
@@ -53,14 +49,6 @@ node_find(Partition *part, const Applicant *applicant)
 	if (node != NULL)
 		node_touch(part, node);
 	return node;
-}
-
-/* Sessions, and the placements that lead to them, must always find room. */
-static bool
-backlog_may_grow(Arena *arena, size_t bytes)
-{
-	return (arena_blocks_left(arena) - value_blocks(arena, bytes)) * BACKLOG_RATIO >
-		   account_blocks(arena, my_account);
 }
 
 /* NULL if memory is full.  If the caller gives it nothing to keep, node_tidy() it. */
@@ -207,7 +195,7 @@ attach(Partition *part, Pool *pool, const Applicant *applicant, Standing standin
 			promise_make(part, pool, &node->promise);
 		else
 		{
-			dlist_push_tail(&pool->dependents, &node->hold.link);
+			dlist_push_tail(&pool->queue->dependents, &node->hold.link);
 			node->run->nheld++;
 			wake_watchers(node->run->channel, AT_ONCE);
 		}

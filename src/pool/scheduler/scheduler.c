@@ -57,8 +57,8 @@ end_wait_if_older(Partition *part, void *link, void *when)
 static void
 dropped(Partition *part, Pool *pool, TimestampTz when)
 {
-	walk_list(part, &pool->dependents, (Walker){end_wait_if_older, &when});
-	walk_list(part, &pool->promises, (Walker){end_wait_if_older, &when});
+	walk_list(part, &pool->queue->dependents, (Walker){end_wait_if_older, &when});
+	walk_list(part, &pool->queue->promises, (Walker){end_wait_if_older, &when});
 }
 
 /* Such a node is lost with nothing but the time when it was last reported. */

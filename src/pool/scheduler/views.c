@@ -43,6 +43,8 @@ list_held_node(Partition *part, void *link, void *listing)
 	row_add_int(row, node->since);
 	row_add_bytes(row, hold_json(entry_copy_name(part, &node->pool->cached.entry),
 								 &node->hold.reading));
+	for (int i = 0; i < 3; i++)
+		row_add_null(row);
 	return true;
 }
 
@@ -50,7 +52,7 @@ static bool
 list_holds(Partition *part, void *pool, void *listing)
 {
 	list_waiters(part, pool, listing);
-	walk_list(part, &((Pool *) pool)->dependents,
+	walk_list(part, &((Pool *) pool)->queue->dependents,
 			  listing_walker(listing, list_held_node));
 	return true;
 }
@@ -58,7 +60,13 @@ list_holds(Partition *part, void *pool, void *listing)
 Datum
 morphreg_pool_holds_rows(PG_FUNCTION_ARGS)
 {
-	return list_entries(fcinfo, &pool_store, KIND_POOL, list_holds);
+	Listing listing;
+
+	/* Two walks, since a pause in the first may see a pool go. */
+	listing_begin(&listing, fcinfo, store_enter(&pool_store));
+	walk_entries(&pool_store, KIND_POOL, listing.scope, listing_walker(&listing, list_holds));
+	walk_entries(&pool_store, KIND_POOL, listing.scope, listing_walker(&listing, list_requests));
+	return listing_end(&listing);
 }
 
 static bool
@@ -77,7 +85,7 @@ list_placement(Partition *part, void *link, void *listing)
 static bool
 list_placements(Partition *part, void *pool, void *listing)
 {
-	walk_list(part, &((Pool *) pool)->promises,
+	walk_list(part, &((Pool *) pool)->queue->promises,
 			  listing_walker(listing, list_placement));
 	return true;
 }

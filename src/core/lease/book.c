@@ -1,0 +1,370 @@
+/*
+ * book.c
+ *	  Durable leases in shared memory.
+ *
+ * Tickets end in timers and in aborts, where no row can be written.  So a ticket's lease
+ * outlives it, as a debt in its name's book, until a commit has recorded the end.  The
+ * next holder of the place pays that debt if nobody has; the sweeper pays the rest.
+ */
+#include "postgres.h"
+
+#include "port/pg_bswap.h"
+#include "utils/timestamp.h"
+
+#include "core/durable/launcher.h"
+#include "core/lease/book.h"
+
+/* Lets whoever ended a ticket record that, before a sweeper comes. */
+#define SWEEP_DELAY USECS_PER_SEC
+
+StaticAssertDecl(sizeof(Lease) <= 128 && sizeof(Book) + sizeof(LeaseId) <= 128,
+				 "every record must fit in a block of any store with tickets");
+
+typedef struct Ledgers
+{
+	Ledger partitions[MAX_STORES][NUM_PARTITIONS];
+	pg_atomic_uint64 next_serial;
+} Ledgers;
+
+int64 server_life;
+const LeaseType *lease_types[MAX_STORES];
+
+static Ledgers *ledgers;
+
+Ledger *
+ledger_of(const Partition *part)
+{
+	return &ledgers->partitions[part->store->number][part->number];
+}
+
+/* Needs no lock. */
+bool
+store_has_leases(Store *store)
+{
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+		if (ledger_of(store_partition(store, i))->nleases > 0)
+			return true;
+	return false;
+}
+
+/* Needs no lock. */
+int64
+next_row_serial(void)
+{
+	return (int64) pg_atomic_fetch_add_u64(&ledgers->next_serial, 1);
+}
+
+/* Those that end from now on are not the caller's predecessors. */
+uint64
+leases_cutoff(Partition *part)
+{
+	AssertLocked(part);
+	return ledger_of(part)->nowed;
+}
+
+/* A stored format: the hash of the primitive, the name and the key, with zero bytes between. */
+LeaseId
+lease_name_id(const Store *store, const LeaseName *name)
+{
+	char input[NAMEDATALEN + 2 * (MAX_NAME_BYTES + 1)];
+	size_t len = strlcpy(input, store->name, NAMEDATALEN) + 1;
+
+	if (name->private_id != 0)
+		return lease_record_id(name->private_id);
+	memcpy(input + len, name->name.data, name->name.len);
+	len += name->name.len;
+	input[len++] = '\0';
+	if (name->key.len > 0)
+		memcpy(input + len, name->key.data, name->key.len);
+	return lease_digest(bytes_of(input, len + name->key.len));
+}
+
+/* The id must outlive the result. */
+HashedName
+book_name(const Store *store, Scope scope, const LeaseId *id)
+{
+	return make_name(lease_types[store->number]->book_kind, scope, bytes_of(id, sizeof(LeaseId)));
+}
+
+LeaseId
+book_id(Partition *part, const Book *book)
+{
+	NameBuffer buffer;
+
+	return *(const LeaseId *) entry_name(part, &book->cached.entry, &buffer).bytes.data;
+}
+
+Book *
+book_find(Partition *part, const LeaseName *name)
+{
+	LeaseId id = lease_name_id(part->store, name);
+	HashedName hashed = book_name(part->store, name->scope, &id);
+
+	return entry_find(part, &hashed);
+}
+
+/* For a new book.  The caller releases it. */
+void
+book_open(Book *book)
+{
+	dlist_init(&book->live);
+	dlist_init(&book->owed);
+	book->refs = 1;
+}
+
+void
+book_release(Partition *part, Book *book)
+{
+	if (--book->refs == 0)
+		cache_destroy(part, &book->cached);
+}
+
+/* The caller has blocks to spare, and releases the book. */
+static Book *
+book_find_or_create(Partition *part, const LeaseName *name)
+{
+	LeaseId id = lease_name_id(part->store, name);
+	HashedName hashed = book_name(part->store, name->scope, &id);
+	Book *book = entry_find(part, &hashed);
+
+	if (book != NULL)
+	{
+		book->refs++;
+		return book;
+	}
+	book = entry_create(part, &hashed, sizeof(Book));
+	book->cached.edition = table_edition(&lease_table);
+	book_open(book);
+	return book;
+}
+
+static uint64
+handle_key(Scope scope, const LeaseId *id)
+{
+	uint64 bits;
+
+	memcpy(&bits, id, sizeof(bits));
+	return scoped_id(scope, pg_ntoh64(bits));
+}
+
+Lease *
+lease_find(Partition *part, Scope scope, const LeaseId *id)
+{
+	Lease *lease = (Lease *) handle_find(part, HANDLE_LEASE, handle_key(scope, id));
+
+	return lease != NULL && lease_ids_equal(&lease->id, id) ? lease : NULL;
+}
+
+/* Returns it with its partition locked, or NULL with nothing locked. */
+Lease *
+lease_lock(Store *store, Scope scope, const LeaseId *id, Partition **part)
+{
+	Lease *lease = (Lease *) handle_lock(store, HANDLE_LEASE, handle_key(scope, id), part);
+
+	if (lease == NULL || lease_ids_equal(&lease->id, id))
+		return lease;
+	partition_unlock(*part);
+	return NULL;
+}
+
+/* NULL if memory is full.  Bind it, owe it or tidy it next. */
+Lease *
+lease_create(Partition *part, Book *book, const LeaseId *id, int64 fence)
+{
+	Lease *lease = block_alloc(part->arena);
+
+	if (lease == NULL)
+		return NULL;
+	lease->id = *id;
+	lease->fence = fence;
+	lease->book = book;
+	book->refs++;
+	ledger_of(part)->nleases++;
+	handle_add(part, &lease->handle, HANDLE_LEASE, handle_key(book->cached.entry.space, id));
+	return lease;
+}
+
+static void
+unlist(Partition *part, Lease *lease)
+{
+	if (lease->book_link.next != NULL)
+		walked_list_delete(part, &lease->book_link);
+	if (lease->owed_number != 0)
+		walked_list_delete(part, &lease->owed_link);
+	lease->book_link.next = NULL;
+	lease->owed_number = 0;
+}
+
+/* Frees it if nothing needs it. */
+void
+lease_tidy(Partition *part, Lease *lease)
+{
+	AssertLocked(part);
+	if (lease->book_link.next != NULL || lease->pins > 0 ||
+		(lease->is_record && lease->nleases > 0))
+		return;
+	handle_remove(part, &lease->handle);
+	ledger_of(part)->nleases--;
+	book_release(part, lease->book);
+	block_free(part->arena, lease, lease->handle.account);
+}
+
+/* The table has caught up with it, or need not.  May free it. */
+void
+lease_settle(Partition *part, Lease *lease)
+{
+	unlist(part, lease);
+	lease_tidy(part, lease);
+}
+
+/* Memory now knows more than the table.  May free it. */
+void
+lease_owe(Partition *part, Lease *lease)
+{
+	Ledger *ledger = ledger_of(part);
+
+	unlist(part, lease);
+	if (!lease->may_have_row)
+	{
+		lease_tidy(part, lease);
+		return;
+	}
+	lease->end_is_written = false;
+	lease->owed_number = ++ledger->nowed;
+	dlist_push_tail(&lease->book->owed, &lease->book_link);
+	dlist_push_tail(&ledger->owed, &lease->owed_link);
+	launcher_expect(scope_database(lease->book->cached.entry.space), part->now + SWEEP_DELAY);
+}
+
+void
+lease_bind(Partition *part, Lease *lease, Ticket *ticket, Lease *record)
+{
+	lease->ticket = ticket;
+	lease->record = record;
+	ticket->durable = lease;
+	dlist_push_tail(&lease->book->live, &lease->book_link);
+	if (record != NULL && record->nleases++ == 0)
+		unlist(part, record);
+}
+
+static void
+ticket_ended(Partition *part, Ticket *ticket)
+{
+	Lease *lease = ticket->durable;
+	Lease *record = lease->record;
+
+	ticket->durable = NULL;
+	lease->ticket = NULL;
+	lease->record = NULL;
+	lease_owe(part, lease);
+	if (record != NULL && --record->nleases == 0)
+	{
+		record->era++;
+		record->has_row = false;
+		lease_owe(part, record);
+	}
+}
+
+/* False if memory is full.  Give the blocks to lease_attach() or lease_move(), or free them. */
+bool
+lease_reserve(Partition *part, bool durable, Blob *spare)
+{
+	*spare = NO_BLOB;
+	return !durable ||
+		   spare_blocks_take(part->arena, spare,
+							 LEASE_BLOCKS - !lease_types[part->store->number]->describe_record);
+}
+
+/* Makes a live ticket durable.  Nothing is written until lease_save(). */
+void
+lease_attach(Partition *part, Ticket *ticket, Bytes text, Blob *spare)
+{
+	const LeaseType *type = lease_types[part->store->number];
+	NameBuffer buffer;
+	LeasePlace place = type->locate(part, ticket, &buffer);
+	LeaseId id = lease_record_id(place.fence);
+	Lease *record = NULL;
+	Lease *lease;
+	Book *book;
+
+	spare_blocks_use(spare);
+	book = book_find_or_create(part, &place.name);
+	if (type->describe_record && (record = lease_find(part, place.name.scope, &id)) == NULL)
+	{
+		record = lease_create(part, book, &id, place.fence);
+		record->is_record = true;
+	}
+	id = lease_digest(text);
+	lease = lease_create(part, book, &id, place.fence);
+	lease->slot = place.slot;
+	lease_bind(part, lease, ticket, record);
+	book_release(part, book);
+	spare_blocks_use(NULL);
+	blob_free(part->arena, spare);
+}
+
+static void
+move_lease(Partition *from, Partition *to, Lease *lease, Book *book)
+{
+	unlist(from, lease);
+	book_release(from, lease->book);
+	ledger_of(from)->nleases--;
+	lease->book = book;
+	book->refs++;
+	ledger_of(to)->nleases++;
+	handle_move(to, &lease->handle);
+}
+
+/* For a private record's one ticket, which now has a name.  Both partitions are locked. */
+void
+lease_move(Partition *from, Partition *to, Ticket *ticket, Blob *spare)
+{
+	Lease *lease = ticket->durable;
+	NameBuffer buffer;
+	LeasePlace place = lease_types[to->store->number]->locate(to, ticket, &buffer);
+	Book *book;
+
+	/* Its old book stays, or a loader could take the old rows for news. */
+	lease->book->kept = lease->was_restored;
+	lease->book->refs += lease->was_restored;
+
+	spare_blocks_use(spare);
+	book = book_find_or_create(to, &place.name);
+	spare_blocks_use(NULL);
+	blob_free(to->arena, spare);
+	move_lease(from, to, lease->record, book);
+	move_lease(from, to, lease, book);
+	dlist_push_tail(&book->live, &lease->book_link);
+	book_release(to, book);
+}
+
+/* Its tickets live on, and another record may take the name. */
+void
+lease_record_lost_name(Partition *part, Scope scope, int64 id)
+{
+	LeaseId record_id = lease_record_id(id);
+	Lease *record = ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
+
+	if (record != NULL && record->nleases > 0)
+		lease_owe(part, record);
+}
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	ledgers = memset(memory, 0, sizeof(Ledgers));
+	for (int store = 0; store < MAX_STORES; store++)
+		for (int i = 0; i < NUM_PARTITIONS; i++)
+			dlist_init(&ledgers->partitions[store][i].owed);
+	pg_atomic_init_u64(&ledgers->next_serial, Max(GetCurrentTimestamp(), 1));
+	if (!pg_strong_random(&server_life, sizeof(server_life)))
+		elog(ERROR, "could not generate a random number");
+	server_life |= 1;
+}
+
+void
+book_init(void)
+{
+	shmem_add((SharedArea){"morphreg_ledgers", sizeof(Ledgers), 0, 0, set_up});
+	durable_ticket_ended = ticket_ended;
+}

@@ -1,0 +1,130 @@
+/*
+ * book.h
+ *	  Durable leases in shared memory.  All of it needs the partition's lock.
+ */
+#ifndef MORPHREG_LEASE_BOOK_H
+#define MORPHREG_LEASE_BOOK_H
+
+#include "access/xlogdefs.h"
+
+#include "core/lease/lease.h"
+
+/*
+ * The durable tickets of one name, which it is named by: see lease_name_id().  It stays
+ * in memory for as long as the table may have a row that counts for any of them.
+ */
+typedef struct Book
+{
+	Cached cached;
+	dlist_head live;
+	dlist_head owed; /* oldest first */
+	int32 refs;		 /* its leases, and transactions that will come back to it */
+	bool loading;	 /* nobody but its loader may use the name */
+	bool kept;		 /* one of the refs is for ever; see lease_move() */
+} Book;
+
+/*
+ * Stands for the rows with one id: a ticket's or a record's.  It is "owed" while memory
+ * knows of an end that the table does not: the ticket's, or that the record has lost its
+ * name or its last durable ticket.
+ */
+typedef struct Lease
+{
+	Handle handle;
+	LeaseId id;
+	Book *book;
+	dlist_node book_link; /* in neither list if next is NULL */
+	dlist_node owed_link; /* in the partition's list, if it is owed */
+	int64 fence;
+	uint64 owed_number; /* 0 unless it is owed */
+	union
+	{
+		struct /* a ticket's, while it is live */
+		{
+			Ticket *ticket;
+			struct Lease *record;
+		};
+		struct /* a record's */
+		{
+			int32 nleases;
+			uint32 era;	  /* moves whenever that falls to 0 */
+			bool has_row; /* with its state, committed in this era */
+		};
+	};
+	union
+	{
+		Duration length;			 /* of a live ticket, in the table; 0 if it is not there */
+		XLogRecPtr written_position; /* with end_is_written */
+	};
+	int32 slot;
+	Edition edition; /* when its last row committed */
+	uint16 pins;	 /* by transactions that will come back to it */
+	uint16 inserting; /* of those, the ones that have inserted a row */
+	bool is_record;
+	bool may_have_row;
+	bool end_is_written; /* but the standby may not have it */
+	bool was_restored;
+} Lease;
+
+/* What one partition knows of its leases. */
+typedef struct Ledger
+{
+	dlist_head owed;
+	uint64 nowed; /* ever */
+	uint32 nleases;
+} pg_attribute_aligned(PG_CACHE_LINE_SIZE) Ledger;
+
+/* Tells this run of the server from all others. */
+extern int64 server_life;
+
+extern const LeaseType *lease_types[MAX_STORES];
+
+extern void book_init(void);
+extern int64 next_row_serial(void);
+extern Ledger *ledger_of(const Partition *part);
+extern bool store_has_leases(Store *store);
+
+extern LeaseId lease_name_id(const Store *store, const LeaseName *name);
+extern LeaseId book_id(Partition *part, const Book *book);
+extern HashedName book_name(const Store *store, Scope scope, const LeaseId *id);
+extern Book *book_find(Partition *part, const LeaseName *name);
+extern void book_open(Book *book);
+extern void book_release(Partition *part, Book *book);
+
+extern Lease *lease_find(Partition *part, Scope scope, const LeaseId *id);
+extern Lease *lease_lock(Store *store, Scope scope, const LeaseId *id, Partition **part);
+extern Lease *lease_create(Partition *part, Book *book, const LeaseId *id, int64 fence);
+extern void lease_bind(Partition *part, Lease *lease, Ticket *ticket, Lease *record);
+extern void lease_owe(Partition *part, Lease *lease);
+extern void lease_settle(Partition *part, Lease *lease);
+extern void lease_tidy(Partition *part, Lease *lease);
+
+/* write.c */
+extern void lease_write_init(void);
+extern bool leases_settle_all(Store *store, Scope scope, bool in_background);
+extern int delete_lease_rows(Table *table, const LeaseId *id, int64 before, bool wait);
+
+/* survivors.c.  This and the rest need nothing locked. */
+extern void survivors_init(void);
+extern bool survivors_may_exist(Scope scope);
+extern void note_all_loaded(Scope scope, Edition edition);
+extern int64 recorded_id_limit(Scope scope);
+extern void note_id_limit(Scope scope, int64 limit);
+
+/* load.c */
+typedef enum LoadResult
+{
+	LOAD_DONE,
+	LOAD_DAMAGED,
+	LOAD_NO_ROOM
+} LoadResult;
+
+extern const LeaseType *lease_type_of(const LeaseRow *row);
+extern TimestampTz survivor_deadline(const LeaseRow *row);
+extern LoadResult load_book(Partition *part, Scope scope, const LeaseId *id);
+extern LoadResult load_by_id(Scope scope, const LeaseId *id);
+
+/* sweep.c */
+extern bool leases_sweep(TimestampTz *next);
+
+#endif

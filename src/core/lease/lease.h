@@ -1,0 +1,101 @@
+/*
+ * lease.h
+ *	  Durable leases: tickets that survive a restart or a failover.
+ */
+#ifndef MORPHREG_LEASE_H
+#define MORPHREG_LEASE_H
+
+#include "core/durable/cache.h"
+#include "core/lease/row.h"
+#include "core/ticket/ticket.h"
+
+#define DURABLE_LEASES "durable leases"
+
+/* The most blocks that making a ticket durable takes: its lease, a record and a book. */
+#define LEASE_BLOCKS 3
+
+/* What tickets compete for: a pool's identity, or an instance's type and key. */
+typedef struct LeaseName
+{
+	Scope scope;
+	Bytes name;
+	Bytes key;
+	int64 private_id; /* of a record that has no key, and so no rivals; else 0 */
+} LeaseName;
+
+/* What one ticket holds. */
+typedef struct LeasePlace
+{
+	LeaseName name;
+	int64 fence; /* shared by tickets that hold the same thing; 0 if not yet known */
+	int32 slot;	 /* 0 for none */
+} LeasePlace;
+
+/* How a primitive takes part.  All but make_room are called with the partition locked. */
+typedef struct LeaseType
+{
+	Store *store;
+	uint8 book_kind;
+
+	/* The partition of a name.  Needs no lock. */
+	Partition *(*home)(const LeaseName *name);
+	LeasePlace (*locate)(Partition *part, Ticket *ticket, NameBuffer *buffer);
+	/* Fills in the primitive's part of a row.  May allocate. */
+	void (*describe)(Partition *part, Ticket *ticket, LeaseRow *row);
+	/* Likewise, as this transaction's commit will leave it.  NULL if there are none. */
+	bool (*describe_record)(Partition *part, Scope scope, int64 id, LeaseRow *row);
+	/*
+	 * Issues the ticket again.  "roles" has the flags of all the record's tickets that
+	 * survive.  NULL if memory is full.
+	 */
+	Ticket *(*restore)(Partition *part, const TicketRequest *request, const LeaseRow *row,
+					   const LeaseRow *record, int64 roles);
+	/* False if nothing could be evicted.  May be NULL. */
+	bool (*make_room)(void);
+
+	Cache cache; /* set by core */
+} LeaseType;
+
+/* Whose ends a new holder has to record: see leases_succeed(). */
+typedef struct Succession
+{
+	int64 fence;
+	int32 slot;
+	int32 other_slots; /* those up to this number are no concern of the holder's */
+	uint64 cutoff;	   /* from leases_cutoff(), when it got its place */
+} Succession;
+
+/* load.c.  With nothing locked. */
+extern void lease_init(void);
+extern void lease_type_register(LeaseType *type);
+extern void leases_prepare(Scope scope);
+extern void leases_load(const LeaseType *type, const LeaseName *name);
+extern void leases_load_record(const LeaseType *type, Scope scope, int64 id);
+extern Ticket *ticket_lock(Store *store, Scope scope, Bytes text, Partition **part);
+
+/* sweep.c.  With nothing locked. */
+extern void leases_load_all(Scope scope);
+extern int64 leases_purge(Store *store, Scope pattern, bool dropped);
+
+/* write.c.  Each raises 25006 if it has to write and cannot. */
+extern bool leases_are_durable(void);
+extern void lease_plan(TicketRequest *request);
+extern bool ticket_extend(Store *store, Scope scope, Bytes text, Duration length);
+
+/* With the partition locked, and shared state consistent: these may throw. */
+extern void lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request, Blob *spare, int32 other_slots);
+extern void lease_save(Partition *part, Ticket *ticket, Duration length);
+extern void lease_give_back(Partition *part, Ticket *ticket);
+extern void leases_succeed(Partition *part, Ticket *ticket, int32 other_slots, uint64 cutoff);
+extern void leases_will_end(Partition *part, const LeaseName *name);
+extern void lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state,
+									 int64 version);
+
+/* book.c.  With the partition locked; these cannot throw. */
+extern bool lease_reserve(Partition *part, bool durable, Blob *spare);
+extern void lease_attach(Partition *part, Ticket *ticket, Bytes text, Blob *spare);
+extern void lease_move(Partition *from, Partition *to, Ticket *ticket, Blob *spare);
+extern void lease_record_lost_name(Partition *part, Scope scope, int64 id);
+extern uint64 leases_cutoff(Partition *part);
+
+#endif

@@ -1,0 +1,163 @@
+/*
+ * survivors.c
+ *	  Knowing whether the table "leases" has anything that memory does not.
+ *
+ * A survivor is a ticket whose row was written before this server started.  Until a
+ * sweeper has loaded them all, a call looks in the table for the name that it is about.
+ * After that, and until the table is edited, memory knows of every row that counts.
+ */
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "core/durable/launcher.h"
+#include "core/lease/book.h"
+#include "core/ticket/ids.h"
+
+/* What is known of one database's table, as of one edition. */
+typedef struct Knowledge
+{
+	Scope scope;
+	Edition edition;
+	bool all_loaded;
+	int64 id_limit;
+} Knowledge;
+
+/* Databases that share an account take turns in its slot. */
+typedef struct SharedKnowledge
+{
+	slock_t mutex;
+	Knowledge accounts[NUM_ACCOUNTS];
+} SharedKnowledge;
+
+static SharedKnowledge *shared;
+static Knowledge known;
+
+/* Adds what others know to what we do, and the other way round. */
+static void
+pool_knowledge(void)
+{
+	Knowledge *slot = &shared->accounts[my_account];
+
+	SpinLockAcquire(&shared->mutex);
+	if (slot->scope == known.scope && slot->edition == known.edition)
+	{
+		known.all_loaded |= slot->all_loaded;
+		known.id_limit = Max(known.id_limit, slot->id_limit);
+	}
+	*slot = known;
+	SpinLockRelease(&shared->mutex);
+}
+
+static Knowledge
+examine_table(Scope scope, Edition edition)
+{
+	Knowledge found = {scope, edition, true, 0};
+	bool damaged = false;
+	LeaseRow row;
+	Table table;
+
+	if (!OidIsValid(own_table_oid(&lease_table)))
+		return found;
+	own_table_open(&table, &lease_table, AccessShareLock);
+	recheck_scope();
+	for (lease_rows_scan(&table, BY_ID, &ids_rows); lease_row_next(&table, &row, &damaged);)
+		if (row.kind == ROW_IDS)
+			found.id_limit = Max(found.id_limit, row.fence);
+	for (lease_rows_scan(&table, BY_ID, NULL);
+		 found.all_loaded && lease_row_next(&table, &row, &damaged);)
+		found.all_loaded = row.kind == ROW_IDS;
+	own_table_close(&table);
+
+	/* Or rows may have been deleted from under tickets that are in memory. */
+	for (int i = 0; i < nstores; i++)
+		if (lease_types[i] != NULL && edition != 0 && store_has_leases(stores[i]))
+			found.all_loaded = false;
+
+	ids_raise(found.id_limit);
+	if (!found.all_loaded)
+		launcher_expect(MyDatabaseId, GetCurrentTimestamp());
+
+	/* Our own edit may yet roll back. */
+	if (table_is_being_edited(&lease_table))
+		found = (Knowledge){0};
+	return found;
+}
+
+static pg_noinline bool
+learn(Scope scope, Edition edition)
+{
+	if (known.scope != scope || known.edition != edition)
+	{
+		Knowledge others;
+
+		SpinLockAcquire(&shared->mutex);
+		others = shared->accounts[my_account];
+		SpinLockRelease(&shared->mutex);
+		known = others.scope == scope && others.edition == edition
+					? others
+					: examine_table(scope, edition);
+	}
+	if (known.scope == scope)
+		pool_knowledge();
+	return known.all_loaded;
+}
+
+bool
+survivors_may_exist(Scope scope)
+{
+	Edition edition = table_edition(&lease_table);
+
+	if (likely(known.all_loaded && known.scope == scope && known.edition == edition))
+		return false;
+	return !learn(scope, edition);
+}
+
+/* Must come before any id is drawn in the scope; leases_load() includes it. */
+void
+leases_prepare(Scope scope)
+{
+	(void) survivors_may_exist(scope);
+}
+
+void
+note_all_loaded(Scope scope, Edition edition)
+{
+	if (known.scope != scope || known.edition != edition || table_is_being_edited(&lease_table))
+		return;
+	known.all_loaded = true;
+	pool_knowledge();
+}
+
+/* The table says that no durable ticket has had a fence this high. */
+int64
+recorded_id_limit(Scope scope)
+{
+	if (known.scope != scope || known.edition != table_edition(&lease_table))
+		return 0;
+	pool_knowledge();
+	return known.id_limit;
+}
+
+/* Cannot fail. */
+void
+note_id_limit(Scope scope, int64 limit)
+{
+	if (known.scope != scope || limit <= known.id_limit)
+		return;
+	known.id_limit = limit;
+	pool_knowledge();
+}
+
+static void
+set_up(void *memory, LWLockPadded *locks, void *arg)
+{
+	shared = memset(memory, 0, sizeof(SharedKnowledge));
+	SpinLockInit(&shared->mutex);
+}
+
+void
+survivors_init(void)
+{
+	shmem_add((SharedArea){"morphreg_survivors", sizeof(SharedKnowledge), 0, 0, set_up});
+}

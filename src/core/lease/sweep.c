@@ -1,0 +1,322 @@
+/*
+ * sweep.c
+ *	  Work on all of a database's durable leases: loading, clearing up and resetting.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "core/lease/book.h"
+
+#define ROWS_PER_BATCH 1000
+#define LOADING_PER_BATCH (USECS_PER_SEC / 2)
+
+/* One pass over the rows from before this server started. */
+typedef struct Pass
+{
+	Scope scope;
+	bool sweeps;			/* deletes the rows that count for nothing */
+	const Store *discards;	/* deletes all of this store's that cannot be loaded */
+	TimestampTz stop_at;	/* or NEVER */
+	TimestampTz next_lapse; /* of a ticket that could not be loaded */
+	bool complete;
+} Pass;
+
+typedef struct StaleBooks
+{
+	LeaseId ids[BATCH_SIZE];
+	Partition *partitions[BATCH_SIZE];
+	int count;
+} StaleBooks;
+
+static bool
+is_in_memory(Scope scope, const LeaseId *id)
+{
+	Partition *part;
+
+	for (int i = 0; i < nstores; i++)
+		if (lease_types[i] != NULL && lease_lock(stores[i], scope, id, &part) != NULL)
+		{
+			partition_unlock(part);
+			return true;
+		}
+	return false;
+}
+
+static bool
+collect_stale_book(Partition *part, void *book, void *arg)
+{
+	StaleBooks *stale = arg;
+
+	if (!cache_is_current(&lease_types[part->store->number]->cache, book))
+	{
+		stale->ids[stale->count] = book_id(part, book);
+		stale->partitions[stale->count++] = part;
+	}
+	return stale->count < BATCH_SIZE;
+}
+
+/* After an edit of the table, which may have deleted their rows. */
+static void
+refresh_books(const LeaseType *type, Scope scope)
+{
+	StaleBooks stale;
+
+	do
+	{
+		stale.count = 0;
+		walk_entries(type->store, type->book_kind, scope, (Walker){collect_stale_book, &stale});
+		for (int i = 0; i < stale.count; i++)
+			(void) load_book(stale.partitions[i], scope, &stale.ids[i]);
+	} while (stale.count == BATCH_SIZE);
+}
+
+/* For a row that is not in memory after its name's load.  Says whether to delete it. */
+static bool
+judge_leftover(Pass *pass, const LeaseRow *row, LoadResult result)
+{
+	if (result == LOAD_DONE)
+		return pass->sweeps;
+	pass->complete = false;
+	if (pass->discards != NULL)
+		return row->kind == NUM_ROW_KINDS || lease_type_of(row) == lease_types[pass->discards->number];
+	if (row->kind != ROW_TICKET)
+		return false;
+	if (survivor_deadline(row) <= GetCurrentTimestamp())
+		return pass->sweeps;
+	pass->next_lapse = Min(pass->next_lapse, survivor_deadline(row));
+	return false;
+}
+
+/* False if it ran out of time. */
+static bool
+load_rows(Pass *pass)
+{
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "morphreg survivors",
+												  ALLOCSET_DEFAULT_SIZES);
+	LeaseId last_parent = ended_rows;
+	LoadResult result = LOAD_DONE;
+	bool in_time = true;
+	bool damaged = false;
+	MemoryContext old;
+	LeaseRow row;
+	Table table;
+
+	own_table_open(&table, &lease_table,
+				   pass->sweeps || pass->discards ? RowExclusiveLock : AccessShareLock);
+	lease_rows_scan(&table, BY_PARENT, NULL);
+	old = MemoryContextSwitchTo(scratch);
+	for (; in_time && lease_row_next(&table, &row, &damaged); MemoryContextReset(scratch))
+	{
+		if (row.kind == ROW_ENDED || row.kind == ROW_IDS ||
+			(row.kind != NUM_ROW_KINDS &&
+			 (row.life == server_life || is_in_memory(pass->scope, &row.id))))
+			continue;
+		if (!lease_ids_equal(&row.parent, &last_parent))
+		{
+			result = load_by_id(pass->scope, &row.id);
+			last_parent = row.parent;
+			in_time = result != LOAD_DONE || GetCurrentTimestamp() < pass->stop_at;
+		}
+		if (row.kind != NUM_ROW_KINDS && is_in_memory(pass->scope, &row.id))
+			continue;
+		if (judge_leftover(pass, &row, row.kind == NUM_ROW_KINDS ? LOAD_DAMAGED : result))
+		{
+			/* Somebody else may load it before the delete commits. */
+			if (pass->discards != NULL)
+				note_edit(&lease_table);
+			(void) own_table_delete(&table, false);
+		}
+	}
+	MemoryContextSwitchTo(old);
+	own_table_close(&table);
+	MemoryContextDelete(scratch);
+	return in_time;
+}
+
+/* False if it ran out of time. */
+static bool
+run_pass(Pass *pass)
+{
+	Edition edition = table_edition(&lease_table);
+
+	pass->next_lapse = NEVER;
+	pass->complete = true;
+	if (!survivors_may_exist(pass->scope))
+		return true;
+	if (!table_is_being_edited(&lease_table))
+		for (int i = 0; i < nstores; i++)
+			if (lease_types[i] != NULL)
+				refresh_books(lease_types[i], pass->scope);
+	if (!load_rows(pass))
+		return false;
+	if (pass->complete)
+		note_all_loaded(pass->scope, edition);
+	return true;
+}
+
+/* For a call that speaks of all names.  Those that cannot be loaded are left out. */
+void
+leases_load_all(Scope scope)
+{
+	(void) run_pass(&(Pass){.scope = scope, .stop_at = NEVER});
+}
+
+/* Deletes rows of kind ROW_ENDED, with those they stand against.  False if more remain. */
+static bool
+remove_ended_rows(Scope scope)
+{
+	bool damaged = false;
+	int ndeleted = 0;
+	Table ended;
+	Table others;
+	LeaseRow row;
+
+	own_table_open(&ended, &lease_table, RowExclusiveLock);
+	own_table_open(&others, &lease_table, RowExclusiveLock);
+	lease_rows_scan(&ended, BY_PARENT, &ended_rows);
+
+	/* While the lease is in memory, its row may yet be on its way. */
+	while (ndeleted < ROWS_PER_BATCH && lease_row_next(&ended, &row, &damaged))
+		if (row.kind == ROW_ENDED && !is_in_memory(scope, &row.id) &&
+			delete_lease_rows(&others, &row.id, PG_INT64_MAX, false) >= 0)
+		{
+			ndeleted += own_table_delete(&ended, false);
+			CommandCounterIncrement();
+		}
+	own_table_close(&others);
+	own_table_close(&ended);
+	return ndeleted < ROWS_PER_BATCH;
+}
+
+/* When a sweeper may next find something owed. */
+static TimestampTz
+next_debt(Store *store)
+{
+	TimestampTz next = NEVER;
+
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+	{
+		Partition *part = partition_lock(store_partition(store, i));
+
+		if (!dlist_is_empty(&ledger_of(part)->owed))
+			next = Min(next, part->now + USECS_PER_SEC);
+		else if (ledger_of(part)->nleases > 0)
+			next = Min(next, first_timer(part, TIMER_LEASE));
+		partition_unlock(part);
+	}
+	return next;
+}
+
+/* A background job. */
+bool
+leases_sweep(TimestampTz *next)
+{
+	Pass pass = {.sweeps = true, .stop_at = GetCurrentTimestamp() + LOADING_PER_BATCH};
+	TimestampTz due;
+	bool finished;
+
+	if (!OidIsValid(own_table_oid(&lease_table)))
+	{
+		*next = NEVER;
+		return true;
+	}
+	if (!own_table_try_lock(&lease_table, RowExclusiveLock))
+		return false;
+
+	/* Once a debt is settled, no successor will record the end again. */
+	ForceSyncCommit();
+	pass.scope = enter_scope();
+	finished = run_pass(&pass);
+	CommandCounterIncrement();
+	finished &= remove_ended_rows(pass.scope);
+	due = pass.next_lapse;
+	for (int i = 0; i < nstores; i++)
+		if (lease_types[i] != NULL)
+		{
+			TimestampTz debt = next_debt(stores[i]);
+
+			if (debt != NEVER && account_blocks(stores[i]->arena, my_account) > 0)
+				due = Min(due, debt);
+			finished &= leases_settle_all(stores[i], pass.scope, true);
+		}
+	if (finished)
+		*next = due;
+	return true;
+}
+
+static bool
+forgive(Partition *part, void *link, void *pattern)
+{
+	Lease *lease = record_of(Lease, owed_link, link);
+
+	if (scope_matches(*(Scope *) pattern, lease->book->cached.entry.space))
+		lease_settle(part, lease);
+	return true;
+}
+
+static bool
+release_kept_book(Partition *part, void *entry, void *arg)
+{
+	Book *book = entry;
+
+	if (book->kept)
+	{
+		book->kept = false;
+		book_release(part, book);
+	}
+	return true;
+}
+
+/* The table has gone. */
+static void
+forget_leases(const LeaseType *type, Scope pattern)
+{
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+	{
+		Partition *part = partition_lock(store_partition(type->store, i));
+
+		walk_list(part, &ledger_of(part)->owed, (Walker){forgive, &pattern});
+		partition_unlock(part);
+	}
+	walk_entries(type->store, type->book_kind, pattern, (Walker){release_kept_book});
+}
+
+static bool
+stop_at_book(Partition *part, void *book, void *found)
+{
+	*(bool *) found = true;
+	return false;
+}
+
+/* A store's purge, with the durable tickets that it ends. */
+int64
+leases_purge(Store *store, Scope pattern, bool dropped)
+{
+	const LeaseType *type = lease_types[store->number];
+	bool has_books = false;
+	int64 removed;
+
+	if (type == NULL || RecoveryInProgress())
+		return store->purge(pattern, dropped);
+
+	if (!dropped && XactReadOnly)
+	{
+		leases_load_all(pattern);
+		walk_entries(store, type->book_kind, pattern, (Walker){stop_at_book, &has_books});
+		if (has_books)
+			require_writable(DURABLE_LEASES);
+	}
+	else if (!dropped)
+		(void) run_pass(&(Pass){.scope = pattern, .discards = store, .stop_at = NEVER});
+
+	removed = store->purge(pattern, dropped);
+	if (dropped)
+		forget_leases(type, pattern);
+	else
+		(void) leases_settle_all(store, pattern, false);
+	return removed;
+}

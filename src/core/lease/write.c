@@ -1,0 +1,719 @@
+/*
+ * write.c
+ *	  Writing durable leases, as the caller's transaction commits.
+ *
+ * A call notes its work, and pins what the work is about.  Just before the commit we
+ * look at memory again, since a ticket may have ended meanwhile, and write what is still
+ * true.  A rollback to a savepoint drops no work: what it undoes, that look will see.
+ *
+ * Nobody waits for anybody.  To record that a ticket has ended, we delete its row.  If
+ * another transaction is busy with the row, and may yet abort or has yet to commit it,
+ * we insert one that says "ended" instead.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "core/durable/launcher.h"
+#include "core/durable/standby.h"
+#include "core/lease/book.h"
+#include "core/pg/txn.h"
+
+/* Fences for each row of kind ROW_IDS. */
+#define FENCES_PER_LIMIT 65536
+
+/* How many ends a sweeper records in one transaction. */
+#define ENDS_PER_BATCH 1000
+
+typedef enum WorkKind
+{
+	WORK_TICKET,  /* insert a ticket's row */
+	WORK_RECORD,  /* insert a record's */
+	WORK_END,	  /* record what a lease owes */
+	WORK_SUCCEED, /* do that for those in a book that stood in a new holder's way */
+} WorkKind;
+
+/* Named by its kind and its subject, which it pins. */
+typedef struct Work
+{
+	HashedName name;
+	dlist_node link;
+	Store *store;
+	Scope scope;
+	Lease *lease;
+	Book *book;
+
+	Duration length;	   /* WORK_TICKET */
+	Bytes state;		   /* WORK_RECORD: this transaction's last change, if any */
+	int64 version;
+	Succession succession; /* WORK_SUCCEED */
+	bool may_wait;		   /* WORK_END: one of very many, which others are deleting too */
+
+	/* What came of it. */
+	bool inserted;
+	bool has_state;
+	uint32 era;
+	uint64 paid_number; /* the owed_number that the commit will settle, or 0 */
+} Work;
+
+static bool durable_leases = false;
+
+static NameMap *undone_work = NULL;
+static dlist_head all_work = DLIST_STATIC_INIT(all_work);
+static bool is_sweeper = false;
+
+/* The highest fence in this transaction's rows, and the limit that it has written. */
+static int64 highest_fence = 0;
+static int64 written_limit = 0;
+
+/* Not under 0.1.0's SQL, which has no table for them. */
+bool
+leases_are_durable(void)
+{
+	return durable_leases && OidIsValid(own_table_oid(&lease_table));
+}
+
+/* Decides whether a ticket that is about to be taken is durable. */
+void
+lease_plan(TicketRequest *request)
+{
+	request->durable = request->lifetime == LIFETIME_LEASE && leases_are_durable();
+	if (request->durable)
+		require_writable(DURABLE_LEASES);
+}
+
+static void
+check_writable(Partition *part)
+{
+	if (!XactReadOnly)
+		return;
+	partition_unlock(part);
+	require_writable(DURABLE_LEASES);
+}
+
+/* One of lease and book is NULL. */
+static Work *
+add_work(Partition *part, WorkKind kind, Lease *lease, Book *book, bool merges)
+{
+	void *subject = lease ? (void *) lease : book;
+	HashedName name = make_name(kind, (uintptr_t) subject, bytes_of("", 0));
+	Work *work = merges ? name_map_find(undone_work, &name) : NULL;
+
+	AssertLocked(part);
+	if (work != NULL)
+		return work;
+	work = named_alloc(TopTransactionContext, sizeof(Work), &name);
+	if (merges)
+		name_map_add(&undone_work, TopTransactionContext, &work->name);
+	work->store = part->store;
+	work->scope = (lease ? lease->book : book)->cached.entry.space;
+	work->lease = lease;
+	work->book = book;
+	if (lease != NULL)
+		lease->pins++;
+	else
+		book->refs++;
+	dlist_push_tail(&all_work, &work->link);
+	txn_mark_used();
+	return work;
+}
+
+static Work *
+add_lease_work(Partition *part, WorkKind kind, Lease *lease)
+{
+	return add_work(part, kind, lease, NULL, true);
+}
+
+/* Has the commit write a durable ticket's row, unless one with as long a lease is there. */
+void
+lease_save(Partition *part, Ticket *ticket, Duration length)
+{
+	Lease *lease = ticket->durable;
+	NameBuffer buffer;
+	Work *work;
+
+	if (lease == NULL)
+		return;
+	launcher_expect(MyDatabaseId, part->now + length);
+	if (length <= lease->length)
+		return;
+
+	/* A request has no fence while it is queued. */
+	if (lease->fence == 0)
+		lease->fence = lease_types[part->store->number]->locate(part, ticket, &buffer).fence;
+	if (lease->fence == 0)
+		return;
+	check_writable(part);
+	work = add_lease_work(part, WORK_TICKET, lease);
+	work->length = Max(work->length, length);
+}
+
+/* renew(), for a store whose tickets are core's.  False if the ticket has ended. */
+bool
+ticket_extend(Store *store, Scope scope, Bytes text, Duration length)
+{
+	bool durable = leases_are_durable();
+	Partition *part;
+	Ticket *ticket;
+	Blob spare;
+
+	while ((ticket = ticket_lock(store, scope, text, &part)) != NULL && durable &&
+		   ticket->durable == NULL)
+	{
+		const LeaseType *type = lease_types[store->number];
+
+		check_writable(part);
+		if (lease_reserve(part, true, &spare))
+		{
+			lease_attach(part, ticket, text, &spare);
+			leases_succeed(part, ticket, 0, leases_cutoff(part));
+			break;
+		}
+		partition_unlock(part);
+		CHECK_FOR_INTERRUPTS();
+		if (!store_sweep(store) && !(type->make_room && type->make_room()))
+			report_memory_full(store);
+	}
+	if (ticket == NULL)
+		return false;
+	lease_save(part, ticket, length);
+	ticket_renew(part, ticket, length);
+	partition_unlock(part);
+	return true;
+}
+
+/* Call it before the ticket is ended. */
+void
+lease_give_back(Partition *part, Ticket *ticket)
+{
+	Lease *lease = ticket->durable;
+
+	if (lease == NULL || !lease->may_have_row)
+		return;
+	check_writable(part);
+	add_lease_work(part, WORK_END, lease);
+	if (lease->record != NULL)
+		add_lease_work(part, WORK_END, lease->record);
+}
+
+static bool
+stood_in_way(const Lease *lease, const Succession *holder)
+{
+	return lease->fence != holder->fence &&
+		   (lease->slot == 0 || lease->slot == holder->slot || lease->slot > holder->other_slots);
+}
+
+/* With very many owed, it does not look at them all. */
+static bool
+any_stood_in_way(Book *book, const Succession *holder)
+{
+	int nread = 0;
+	dlist_iter iter;
+
+	dlist_foreach (iter, &book->owed)
+	{
+		const Lease *lease = dlist_container(Lease, book_link, iter.cur);
+
+		if (lease->owed_number > holder->cutoff)
+			break;
+		if (stood_in_way(lease, holder) || ++nread > BATCH_SIZE)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * For any ticket that has just been given its place, durable or not.  The commit will
+ * record the end of each durable ticket that had the place before, so that none of them
+ * can come back beside it.
+ */
+void
+leases_succeed(Partition *part, Ticket *ticket, int32 other_slots, uint64 cutoff)
+{
+	NameBuffer buffer;
+	LeasePlace place;
+	Succession holder;
+	Book *book;
+
+	if (likely(dlist_is_empty(&ledger_of(part)->owed)))
+		return;
+	place = lease_types[part->store->number]->locate(part, ticket, &buffer);
+	holder = (Succession){place.fence, place.slot, other_slots, cutoff};
+	book = place.fence != 0 ? book_find(part, &place.name) : NULL;
+	if (book == NULL || !any_stood_in_way(book, &holder))
+		return;
+	check_writable(part);
+	add_work(part, WORK_SUCCEED, NULL, book, false)->succession = holder;
+}
+
+/* All of the above, for a ticket that has just been issued with its place. */
+void
+lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request, Blob *spare, int32 other_slots)
+{
+	if (request->durable)
+	{
+		lease_attach(part, ticket, bytes_of_cstring(request->text), spare);
+		lease_save(part, ticket, request->lease);
+	}
+	if (unlikely(!dlist_is_empty(&ledger_of(part)->owed)))
+		leases_succeed(part, ticket, other_slots, leases_cutoff(part));
+}
+
+/* Call it before a name's tickets are revoked.  The commit will record all that have ended. */
+void
+leases_will_end(Partition *part, const LeaseName *name)
+{
+	Book *book = ledger_of(part)->nleases > 0 ? book_find(part, name) : NULL;
+
+	if (book == NULL)
+		return;
+	check_writable(part);
+	add_work(part, WORK_SUCCEED, NULL, book, true)->succession.cutoff = PG_UINT64_MAX;
+}
+
+/* Call it before the change.  A NULL state says that only flags or the name will change. */
+void
+lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state, int64 version)
+{
+	LeaseId record_id = lease_record_id(id);
+	Lease *record = ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
+	Work *work;
+	char *copy;
+
+	if (record == NULL || record->nleases == 0)
+		return;
+	check_writable(part);
+	work = add_lease_work(part, WORK_RECORD, record);
+	if (state.data == NULL)
+		return;
+	copy = memcpy(MemoryContextAlloc(TopTransactionContext, state.len), state.data, state.len);
+	if (work->state.data != NULL)
+		pfree(unconstify(char *, work->state.data));
+	work->state = bytes_of(copy, state.len);
+	work->version = version;
+}
+
+typedef struct Collection
+{
+	const Succession *holder; /* or NULL for all of a scope */
+	Scope scope;
+	int count;
+} Collection;
+
+static bool
+collect_end(Partition *part, Lease *lease, Collection *collection)
+{
+	add_lease_work(part, WORK_END, lease)->may_wait = ++collection->count > BATCH_SIZE && !is_sweeper;
+	return !is_sweeper || collection->count < ENDS_PER_BATCH;
+}
+
+static bool
+collect_from_book(Partition *part, void *link, void *arg)
+{
+	Lease *lease = record_of(Lease, book_link, link);
+	Collection *collection = arg;
+
+	if (lease->owed_number > collection->holder->cutoff)
+		return false;
+	return !stood_in_way(lease, collection->holder) || collect_end(part, lease, collection);
+}
+
+static bool
+collect_from_ledger(Partition *part, void *link, void *arg)
+{
+	Lease *lease = record_of(Lease, owed_link, link);
+	Collection *collection = arg;
+
+	if (lease->book->cached.entry.space != collection->scope || lease->book->loading)
+		return true;
+	if (!is_sweeper || !lease->end_is_written)
+		return collect_end(part, lease, collection);
+	if (standby_has(lease->written_position))
+		lease_settle(part, lease);
+	return true;
+}
+
+/*
+ * Has the commit record all that a scope owes, or in the background a batch of it.
+ * False if that was not all.  With nothing locked.
+ */
+bool
+leases_settle_all(Store *store, Scope scope, bool in_background)
+{
+	Collection collection = {.scope = scope};
+
+	is_sweeper = in_background;
+	for (int i = 0; i < NUM_PARTITIONS; i++)
+	{
+		Partition *part = store_partition(store, i);
+
+		if (dlist_is_empty(&ledger_of(part)->owed))
+			continue;
+		walk_list(partition_lock(part), &ledger_of(part)->owed,
+				  (Walker){collect_from_ledger, &collection});
+		partition_unlock(part);
+		if (is_sweeper && collection.count >= ENDS_PER_BATCH)
+			return false;
+	}
+	return true;
+}
+
+/* A pinned lease stays in memory, though not in one partition. */
+static Partition *
+lock_subject(const Work *work)
+{
+	Partition *part;
+
+	if (work->book != NULL)
+		return partition_lock(store_partition(
+			work->store, (int) (work->book->cached.entry.tag % NUM_PARTITIONS)));
+	handle_lock(work->store, HANDLE_LEASE, work->lease->handle.id, &part);
+	return part;
+}
+
+static LeaseRow
+new_row(const Work *work, RowKind kind, LeaseId id, LeaseId parent)
+{
+	int64 serial = next_row_serial();
+
+	return (LeaseRow){.id = id,
+					  .serial = kind == ROW_ENDED ? -serial : serial,
+					  .parent = parent,
+					  .kind = kind,
+					  .life = server_life,
+					  .written_at = GetCurrentTimestamp(),
+					  .primitive = bytes_of_cstring(work->store->name)};
+}
+
+static void
+begin_insert(Work *work)
+{
+	work->inserted = true;
+	work->lease->inserting++;
+	work->lease->may_have_row = true;
+}
+
+/* Does the newer row say all that the older does? */
+static bool
+supersedes(const LeaseRow *newer, const LeaseRow *older)
+{
+	return newer->kind == older->kind && newer->length >= older->length &&
+		   newer->version >= older->version && newer->fence >= older->fence &&
+		   (older->flags & ~newer->flags) == 0 && (newer->key.data || !older->key.data);
+}
+
+static void
+replace_rows(Table *table, const LeaseRow *row, bool may_exist)
+{
+	bool damaged = false;
+	LeaseRow older;
+
+	if (may_exist)
+		for (lease_rows_scan(table, BY_ID, &row->id); lease_row_next(table, &older, &damaged);)
+			if (supersedes(row, &older))
+				(void) own_table_delete(table, false);
+	lease_row_insert(table, row);
+	highest_fence = Max(highest_fence, row->fence);
+}
+
+static void
+write_ticket(Table *table, Partition *part, Work *work)
+{
+	Lease *lease = work->lease;
+	bool may_exist = lease->may_have_row;
+	LeaseRow row;
+
+	if (lease->ticket == NULL || lease->length >= work->length)
+	{
+		partition_unlock(part);
+		return;
+	}
+	row = new_row(work, ROW_TICKET, lease->id,
+				  lease->record ? lease->record->id : book_id(part, lease->book));
+	row.length = work->length;
+	lease_types[work->store->number]->describe(part, lease->ticket, &row);
+	if (lease->record != NULL && !lease->record->has_row)
+		add_lease_work(part, WORK_RECORD, lease->record);
+	begin_insert(work);
+	partition_unlock(part);
+	replace_rows(table, &row, may_exist);
+}
+
+static void
+write_record(Table *table, Partition *part, Work *work)
+{
+	Lease *record = work->lease;
+	LeaseRow row = new_row(work, ROW_RECORD, record->id, book_id(part, record->book));
+	bool may_exist = record->may_have_row;
+
+	/* The primitive adds the state if the version is not 0, or if its commit sets one. */
+	row.version = work->state.data == NULL && !record->has_row;
+	if (record->nleases == 0 || !lease_types[work->store->number]->describe_record(
+									part, work->scope, record->fence, &row))
+	{
+		partition_unlock(part);
+		return;
+	}
+	if (work->state.data != NULL && work->version > row.version)
+	{
+		row.state = work->state;
+		row.version = work->version;
+	}
+	begin_insert(work);
+	work->has_state = row.version > 0;
+	work->era = record->era;
+	if (row.flags & RECORD_LOST_NAME)
+		work->paid_number = record->owed_number;
+	partition_unlock(part);
+	replace_rows(table, &row, may_exist);
+}
+
+/*
+ * Deletes the rows with this id that were written before that serial.  Returns how many,
+ * or -1 if another transaction is deleting one.
+ */
+int
+delete_lease_rows(Table *table, const LeaseId *id, int64 before, bool wait)
+{
+	bool damaged = false;
+	bool blocked = false;
+	int count = 0;
+	LeaseRow row;
+
+	for (lease_rows_scan(table, BY_ID, id); lease_row_next(table, &row, &damaged);)
+	{
+		if (row.kind == ROW_ENDED || (row.life == server_life && row.serial >= before))
+			continue;
+		if (own_table_delete(table, wait))
+			count++;
+		else
+			blocked |= !wait;
+	}
+	return blocked ? -1 : count;
+}
+
+static void
+write_end(Table *table, Partition *part, Work *work)
+{
+	Lease *lease = work->lease;
+	Lease seen = *lease;
+	LeaseRow row = seen.is_record ? new_row(work, ROW_RECORD, seen.id, book_id(part, seen.book))
+								  : new_row(work, ROW_ENDED, seen.id, ended_rows);
+	bool lives_on = seen.is_record && seen.nleases > 0;
+	int ndeleted;
+
+	if (seen.owed_number != 0 && lives_on)
+		begin_insert(work);
+	partition_unlock(part);
+	if (seen.owed_number == 0)
+		return;
+
+	if (lives_on)
+	{
+		row.flags = RECORD_LOST_NAME;
+		row.fence = seen.fence;
+		lease_row_insert(table, &row);
+		work->paid_number = seen.owed_number;
+		return;
+	}
+
+	ndeleted = delete_lease_rows(table, &seen.id, Max(row.serial, -row.serial), work->may_wait);
+	if (seen.inserting > 0 || ndeleted < 0)
+	{
+		/* A record's rows count for nothing without a ticket's, and can wait. */
+		if (seen.is_record || is_sweeper)
+			return;
+	}
+	else if (ndeleted > 0 || seen.is_record || is_sweeper ||
+			 TransactionIdIsValid(GetTopTransactionIdIfAny()))
+	{
+		work->paid_number = seen.owed_number;
+		return;
+	}
+
+	/* Even if the row has gone: our commit must not be safer than that one's. */
+	lease_row_insert(table, &row);
+	work->paid_number = seen.owed_number;
+	launcher_expect(MyDatabaseId, row.written_at + USECS_PER_SEC);
+}
+
+static void
+do_work(Table *table, Work *work)
+{
+	Partition *part = lock_subject(work);
+	Collection collection = {&work->succession};
+
+	switch ((WorkKind) work->name.kind)
+	{
+		case WORK_TICKET:
+			write_ticket(table, part, work);
+			break;
+		case WORK_RECORD:
+			write_record(table, part, work);
+			break;
+		case WORK_END:
+			write_end(table, part, work);
+			break;
+		case WORK_SUCCEED:
+			walk_list(part, &work->book->owed, (Walker){collect_from_book, &collection});
+			partition_unlock(part);
+			break;
+	}
+}
+
+/* Another server has neither our counter nor our clock, and must count on from here. */
+static void
+write_id_limit(Table *table, const Work *work)
+{
+	LeaseRow row;
+
+	if (highest_fence < Max(written_limit, recorded_id_limit(work->scope)))
+		return;
+	row = new_row(work, ROW_IDS, ids_rows, ids_rows);
+	row.fence = written_limit = highest_fence + FENCES_PER_LIMIT;
+	replace_rows(table, &row, true);
+	highest_fence = 0;
+}
+
+static void
+pre_commit(void)
+{
+	MemoryContext scratch;
+	MemoryContext old;
+	dlist_iter iter;
+	Scope scope;
+	Table table;
+
+	/* This transaction may have dropped the extension itself. */
+	if (dlist_is_empty(&all_work) || !extension_exists())
+		return;
+	scope = current_scope();
+	scratch = AllocSetContextCreate(TopTransactionContext, "morphreg leases",
+									ALLOCSET_DEFAULT_SIZES);
+
+	/* TOAST needs a snapshot, and none is active by now. */
+	PushActiveSnapshot(GetTransactionSnapshot());
+
+	/* Work adds more work, and so may a trigger on the table. */
+	dlist_foreach (iter, &all_work)
+	{
+		Work *work = dlist_container(Work, link, iter.cur);
+
+		if (scope_was_dropped(work->scope))
+			report_not_installed();
+		if (work->scope != scope)
+			continue;
+		if (name_map_find(undone_work, &work->name) == work)
+			name_map_remove(&undone_work, &work->name);
+
+		old = MemoryContextSwitchTo(scratch);
+		own_table_open(&table, &lease_table, RowExclusiveLock);
+		do_work(&table, work);
+		if (highest_fence != 0)
+			write_id_limit(&table, work);
+		own_table_close(&table);
+		MemoryContextSwitchTo(old);
+		MemoryContextReset(scratch);
+
+		/* Later work may come to a row that this has inserted. */
+		CommandCounterIncrement();
+		if (!dlist_has_next(&all_work, iter.cur))
+			txn_finish_writes();
+	}
+	PopActiveSnapshot();
+}
+
+/* Where this commit ends, unless it is as safe as its own settings ask. */
+static XLogRecPtr
+unsafe_commit(void)
+{
+	if (is_sweeper && TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		return standby_has(XactLastCommitEnd) ? InvalidXLogRecPtr : XactLastCommitEnd;
+	return unconfirmed_commit();
+}
+
+static void
+publish(Work *work, Partition *part, XLogRecPtr unsafe)
+{
+	Lease *lease = work->lease;
+
+	if (work->inserted)
+		lease->edition = table_edition(&lease_table);
+	if (work->inserted && work->name.kind == WORK_TICKET && lease->ticket != NULL)
+		lease->length = Max(lease->length, work->length);
+	if (work->has_state && lease->era == work->era)
+		lease->has_row = true;
+	if (work->paid_number == 0 || work->paid_number != lease->owed_number)
+		return;
+	if (unsafe == InvalidXLogRecPtr)
+		lease_settle(part, lease);
+	else
+	{
+		lease->end_is_written = true;
+		lease->written_position = unsafe;
+	}
+}
+
+static void
+finish(bool committed)
+{
+	XLogRecPtr unsafe = committed && !dlist_is_empty(&all_work) ? unsafe_commit() : 0;
+
+	while (!dlist_is_empty(&all_work))
+	{
+		Work *work = dlist_container(Work, link, dlist_pop_head_node(&all_work));
+		Partition *part = lock_subject(work);
+
+		if (work->book != NULL)
+			book_release(part, work->book);
+		else
+		{
+			if (committed)
+				publish(work, part, unsafe);
+			work->lease->inserting -= work->inserted;
+			work->lease->pins--;
+			lease_tidy(part, work->lease);
+		}
+		partition_unlock(part);
+		if (committed && written_limit != 0 && work->inserted)
+			note_id_limit(work->scope, written_limit);
+	}
+	undone_work = NULL;
+	highest_fence = written_limit = 0;
+}
+
+static void
+commit(void)
+{
+	if (!dlist_is_empty(&all_work))
+		finish(true);
+}
+
+static void
+roll_back(SubTransactionId aborted)
+{
+	if (aborted == TopSubTransactionId)
+		finish(false);
+}
+
+static bool
+depends_on_commit(void)
+{
+	return !dlist_is_empty(&all_work);
+}
+
+void
+lease_write_init(void)
+{
+	DefineCustomBoolVariable("morphreg.durable_leases",
+							 "Makes leased tickets survive a restart or a failover.", NULL,
+							 &durable_leases, false, PGC_USERSET, 0, NULL, NULL, NULL);
+	txn_listen((TxnListener){.pre_commit = pre_commit,
+							 .commit = commit,
+							 .rollback = roll_back,
+							 .depends_on_commit = depends_on_commit});
+}

@@ -1,0 +1,133 @@
+/*
+ * durable.c
+ *	  Sessions as rows of the table "leases", and back.
+ *
+ * A row is one ticket, and says all there is to say of its session.  Its name is the
+ * pool's identity, its key the branch, and its flags the kind of session.
+ */
+#include "postgres.h"
+
+#include "pool/records.h"
+
+enum
+{
+	ROW_NODE,
+	ROW_RUN,
+	ROW_APPLICATION
+};
+
+static Partition *
+home(const LeaseName *name)
+{
+	HashedName hashed = make_name(KIND_POOL, name->scope, name->name);
+
+	return partition_for(&pool_store, &hashed);
+}
+
+static LeasePlace
+locate(Partition *part, Ticket *ticket, NameBuffer *buffer)
+{
+	const Session *session = session_of(ticket);
+	const Entry *pool = &session->pool->cached.entry;
+	bool is_known = session->kind != SESSION_REQUEST || ((const Request *) session)->was_reported;
+
+	return (LeasePlace){{pool->space, entry_name(part, pool, buffer).bytes},
+						is_known ? session->fence : 0,
+						session->slot ? session->slot->number : 0};
+}
+
+static void
+describe(Partition *part, Ticket *ticket, LeaseRow *row)
+{
+	const PoolTicket *taken = (PoolTicket *) ticket;
+	const Session *session = session_of(ticket);
+	Bytes labels[NUM_LABELS];
+
+	pool_ticket_labels(part, taken, labels);
+	row->name = entry_copy_name(part, &session->pool->cached.entry);
+	row->key = labels[LABEL_BRANCH];
+	row->fence = session->fence;
+	row->flags = session->kind;
+	row->since = taken->since;
+	row->slot = session->slot ? session->slot->number : 0;
+	row->weight = session->weight;
+	row->labels[ROW_NODE] = labels[LABEL_NODE];
+	row->labels[ROW_RUN] = labels[LABEL_RUN];
+	row->labels[ROW_APPLICATION] = bytes_copy(bytes_of_cstring(taken->application));
+}
+
+/* NULL if memory is full. */
+static Session *
+restore_session(Partition *part, Pool *pool, const LeaseRow *row)
+{
+	SessionKind kind = (SessionKind) row->flags;
+	Session *session;
+	Slot *slot = NULL;
+
+	/* A newer session of the branch keeps its name. */
+	if (kind == SESSION_SHARED && (!row->key.data || session_to_resume(part, pool, row->key, true)))
+		kind = SESSION_PLAIN;
+	session = session_alloc(part, pool, kind, kind == SESSION_REQUEST ? row->labels[ROW_NODE] : row->key);
+	if (session == NULL)
+		return NULL;
+	if (row->slot > 0 && !slot_restore(part, pool, (int32) row->slot, &slot))
+	{
+		entry_destroy(part, &session->entry);
+		return NULL;
+	}
+	if (kind == SESSION_MAINTENANCE && slot == NULL)
+		session->kind = SESSION_PLAIN;
+	if (kind == SESSION_REQUEST)
+		((Request *) session)->was_reported = true;
+	if (slot != NULL && row->key.data != NULL)
+		branch_remember(part, pool, row->key, slot);
+	session->weight = (int32) row->weight;
+	session_start(part, session, slot, row->fence);
+	return session;
+}
+
+static Ticket *
+restore(Partition *part, const TicketRequest *request, const LeaseRow *row, const LeaseRow *record, int64 roles)
+{
+	Pool *pool = pool_find_or_create_unread(part, request->scope, row->name);
+	Bytes labels[NUM_LABELS] = {[LABEL_NODE] = row->labels[ROW_NODE], [LABEL_RUN] = row->labels[ROW_RUN], [LABEL_BRANCH] = row->key};
+	bool has_labels = row->flags != SESSION_REQUEST && (labels[LABEL_NODE].data || labels[LABEL_RUN].data || labels[LABEL_BRANCH].data);
+	Bytes application = row->labels[ROW_APPLICATION];
+	char packed[NUM_LABELS * (sizeof(uint32) + MAX_NAME_BYTES)];
+	Grant grant = {request};
+	Session *session = NULL;
+
+	if (pool == NULL)
+		return NULL;
+	if (grant_reserve(part, &grant, has_labels ? bytes_pack_into(packed, labels, NUM_LABELS) : NO_BYTES))
+	{
+		session = session_find(part, pool, row->fence);
+		if (session == NULL)
+			session = restore_session(part, pool, row);
+	}
+	if (session == NULL)
+		grant_abandon(part, &grant);
+	else
+	{
+		grant.ticket->pid = 0;
+		grant.ticket->since = row->since;
+		snprintf(grant.ticket->application, NAMEDATALEN, "%.*s", (int) application.len, application.data ? application.data : "");
+		pool_ticket_issue(part, grant.ticket, request, session);
+	}
+	pool_tidy(part, pool);
+	return session ? &grant.ticket->ticket : NULL;
+}
+
+static bool
+make_room(void)
+{
+	return pool_evict_unused(NULL);
+}
+
+LeaseType pool_leases = {.store = &pool_store,
+						 .book_kind = KIND_BOOK,
+						 .home = home,
+						 .locate = locate,
+						 .describe = describe,
+						 .restore = restore,
+						 .make_room = make_room};

@@ -17,6 +17,7 @@
 #include "core/durable/standby.h"
 #include "core/store/wait.h"
 #include "idempotency/key.h"
+#include "idempotency/receipt.h"
 
 /* A commit that takes less than this counts as having taken no time. */
 #define NOTICED_DELAY (USECS_PER_SEC / 10)
@@ -90,6 +91,23 @@ key_answer_is_unconfirmed(const KeyRef *ref)
 		   (status->durable && may_be_unconfirmed(status->deadline - status->ttl));
 }
 
+/* If so, its receipt has not expired, whatever it says. */
+bool
+key_is_delayed(Scope scope, const KeyDigest *digest)
+{
+	const Key *key;
+	bool delayed;
+	KeyRef ref;
+
+	if (store_metric(&idem_store, METRIC_DELAYED_KEYS) == 0)
+		return false;
+	key_ref_init(&ref, scope, digest);
+	key = entry_find(partition_lock(ref.base.part), &ref.base.name);
+	delayed = key != NULL && key_has(key, KEY_DELAYED);
+	partition_unlock(ref.base.part);
+	return delayed;
+}
+
 static bool
 needs_rewrite(const Key *key)
 {
@@ -140,6 +158,9 @@ keys_rewrite_early(TimestampTz *next)
 		*next = NEVER;
 		return true;
 	}
+
+	if (!own_table_try_lock(&receipts, RowExclusiveLock))
+		return false;
 
 	scope = enter_scope();
 	batch = palloc0(sizeof(Batch));

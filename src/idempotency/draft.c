@@ -2,16 +2,16 @@
  * draft.c
  *	  Changes to a key that wait for their commit.
  *
- * A transaction's first change claims the key.  Changes go into a draft, which only
- *that transaction sees.  There is a stack of them above the public version, one for
- *each savepoint, so that a rollback to one pops its draft.
+ * A transaction's first change claims the key.  Changes go into a draft, which
+ * only that transaction sees.  There is a stack of them above the public version,
+ * one for each savepoint, so that a rollback to one pops its draft.
  *
  * A draft's values are in shared memory already, so publishing it cannot fail.  A value
  * that a draft does not change is shared with the version below.  The top draft goes to
  * the receipt just before the commit, and becomes the public version just after it.
  *
- * Beginning an attempt is the exception: others must see the reservation at once.  So
- *if that is the transaction's first change, the public version gets it too.
+ * Beginning an attempt is the exception: others must see the reservation at once.
+ * So if that is the transaction's first change, the public version gets it too.
  */
 #include "postgres.h"
 
@@ -302,6 +302,9 @@ fold_released_drafts(ClaimedKey *claimed)
 		below->version = top->version;
 		below->period = top->period;
 		below->renewed = top->renewed;
+
+		/* A trigger may bring us here in mid-commit, when "below" has had its turn. */
+		below->action.pre_committed = false;
 		claimed->top = below;
 		txn_remove(&top->action);
 		pfree(top);

@@ -60,14 +60,20 @@ refresh_key(CacheRef *base)
 	KeyRef *ref = (KeyRef *) base;
 	Key *key = (Key *) base->record;
 	const KeyStatus *status = &key->public.status;
+	KeyStatus stored = status_in_table(ref);
 	bool stays;
 
 	if (!status->durable || !key_has(key, KEY_MAY_HAVE_ROW))
-		stays = status_in_table(ref).phase == PHASE_UNKNOWN;
-	else
-		stays = key_has(key, KEY_DELAYED) && ref->has_row &&
-				ref->receipt.status.phase == status->phase &&
+		stays = stored.phase == PHASE_UNKNOWN;
+	else if (key_has(key, KEY_DELAYED))
+		stays = ref->has_row && ref->receipt.status.phase == status->phase &&
 				ref->receipt.status.reserved_at == status->reserved_at;
+	else if (status->cause != CAUSE_ROLLBACK || key_has(key, KEY_ROW_IS_CURRENT))
+		stays = false;
+	else if (stored.phase == PHASE_UNKNOWN)
+		stays = status->attempt == 1; /* it rolled back over an expired row */
+	else
+		stays = stored.phase == PHASE_ABANDONED && stored.attempt < status->attempt;
 
 	if (!stays)
 	{

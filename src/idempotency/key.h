@@ -158,6 +158,7 @@ extern void key_note_commit(Key *key, TimestampTz written_at, TimestampTz now,
 							bool restarts);
 extern bool key_confirm(Partition *part, Key *key);
 extern bool key_answer_is_unconfirmed(const KeyRef *ref);
+extern bool key_is_delayed(Scope scope, const KeyDigest *digest);
 extern bool keys_rewrite_early(TimestampTz *next);
 
 /* draft.c */

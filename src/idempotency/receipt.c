@@ -2,8 +2,8 @@
  * receipt.c
  *	  The table idem_receipts: what committed transactions said about durable keys.
  *
- * Only the transaction that has claimed a key writes its row.  The sweeper alone may
- * get in its way, by deleting the row once it has expired.
+ * The transaction that has claimed a key writes its row.  The sweeper may get in its
+ * way, by deleting the row once it has expired, and so may an edit of the table.
  */
 #include "postgres.h"
 
@@ -241,6 +241,24 @@ receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info, bool ma
 		report_not_installed();
 }
 
+/* With no claim, others may have changed the key since it was seen.  False if so. */
+bool
+receipt_remove_unclaimed(const KeyDigest *digest, const KeyStatus *seen)
+{
+	KeyInfo info;
+	Table table;
+	bool removed;
+
+	own_table_open(&table, &receipts, RowExclusiveLock);
+	recheck_scope();
+	removed =
+		receipt_read(&table, digest, &info) && info.status.phase == seen->phase &&
+		memcmp(info.status.ticket_hash, seen->ticket_hash, TICKET_HASH_BYTES) == 0 &&
+		own_table_delete(&table, true);
+	own_table_close(&table);
+	return removed;
+}
+
 /* The expiry in the scan's index entry, whose row may be long dead. */
 static TimestampTz
 indexed_expiry(IndexScanDesc scan)
@@ -249,6 +267,16 @@ indexed_expiry(IndexScanDesc scan)
 
 	return DatumGetTimestampTz(
 		index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull));
+}
+
+/* A delayed key with no row would be taken for one that somebody has deleted. */
+static bool
+row_is_early(Table *table)
+{
+	bool isnull;
+	Datum digest = own_table_datum(table, COLUMN_KEY_HASH, &isnull);
+
+	return !isnull && key_is_delayed(current_scope(), DatumGetUUIDP(digest));
 }
 
 /*
@@ -288,7 +316,7 @@ receipts_remove_expired(TimestampTz *next)
 		/* Among equal expiries, only deleting is progress. */
 		if (expiry > now || (expiry > start ? ++nvisited : ndeleted) >= ROWS_PER_BATCH)
 			*next = expiry;
-		else if (index_fetch_heap(table.scan, table.row))
+		else if (index_fetch_heap(table.scan, table.row) && !row_is_early(&table))
 			ndeleted += own_table_delete(&table, false);
 		CHECK_FOR_INTERRUPTS();
 	}

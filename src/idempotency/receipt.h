@@ -13,6 +13,7 @@ extern TimestampTz receipt_expiry(const KeyStatus *status);
 extern bool receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info);
 extern void receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info,
 						  bool may_exist);
+extern bool receipt_remove_unclaimed(const KeyDigest *digest, const KeyStatus *seen);
 extern bool receipts_remove_expired(TimestampTz *next);
 
 #endif

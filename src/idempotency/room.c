@@ -158,7 +158,7 @@ unlock_and_remove_anyway(KeyRef *ref)
 	if (evict_from(QUEUE_RECEIPTED, VICTIMS_ANY, ref))
 		return false;
 	note_edit(&receipts);
-	receipt_write(ref->base.name.space, (const KeyDigest *) ref->base.name.bytes.data,
-				  NULL, true);
-	return true;
+	ref->base.has_read = false;
+	return receipt_remove_unclaimed((const KeyDigest *) ref->base.name.bytes.data,
+									&ref->receipt.status);
 }

@@ -7,8 +7,8 @@
  * with the partition locked:
  *
  * - A transaction claims the record before it writes the row, and keeps it until its
- *   commit is visible.  So if a name has no record before or after a read, and none
- *came and went meanwhile, nobody was writing.
+ *   commit is visible.  So if a name has no record before or after a read, and
+ *   none came and went meanwhile, nobody was writing.
  *
  * - Any other change to the table starts a new edition (see edits.c), and a record from
  *   an earlier one is checked against its row before it is used.
@@ -25,8 +25,7 @@ cache_is_current(const Cache *cache, const Cached *record)
 			!table_is_being_edited(cache->table));
 }
 
-/* What an editor has read may be its own uncommitted edit, and holds for nobody else.
- */
+/* An editor may have read its own uncommitted edit, which holds for nobody else. */
 static Edition
 edition_read(const CacheRef *ref)
 {

@@ -200,6 +200,7 @@ refuse_missing_index(Relation relation, const TableSpec *spec, int number)
 	const IndexSpec *wanted = &spec->indexes[number];
 	StringInfoData columns;
 	char *drop = "";
+	ListCell *cell;
 
 	initStringInfo(&columns);
 	for (int i = 0; i < wanted->ncolumns; i++)
@@ -210,9 +211,16 @@ refuse_missing_index(Relation relation, const TableSpec *spec, int number)
 					 psprintf("Run CREATE INDEX ON morphreg.%s (%s).", spec->name,
 							  columns.data));
 
-	if (OidIsValid(relation->rd_pkindex))
-		drop = psprintf("DROP CONSTRAINT %s, ",
-						quote_identifier(get_rel_name(relation->rd_pkindex)));
+	/* Not rd_pkindex, which leaves out a deferrable key. */
+	foreach (cell, RelationGetIndexList(relation))
+	{
+		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+
+		if (index->rd_index->indisprimary)
+			drop = psprintf("DROP CONSTRAINT %s, ",
+							quote_identifier(RelationGetRelationName(index)));
+		index_close(index, AccessShareLock);
+	}
 	refuse_table(
 		relation, psprintf("has no plain primary key on (%s)", columns.data),
 		alter_table(relation, psprintf("%sADD PRIMARY KEY (%s)", drop, columns.data)));

@@ -59,11 +59,14 @@ txn_is_committing(void)
 	return committing;
 }
 
-/* One that applies another server's changes.  It counts as used. */
+/*
+ * One that applies another server's changes.  It counts as used.  If the whole server
+ * is in the replica role, so are workers that have no database.
+ */
 bool
 txn_is_replicating(void)
 {
-	return MyBackendType == B_BG_WORKER &&
+	return MyBackendType == B_BG_WORKER && OidIsValid(MyDatabaseId) &&
 		   SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA;
 }
 

@@ -10,6 +10,7 @@
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/timestamp.h"
@@ -76,6 +77,11 @@ inspect(FunctionCallInfo fcinfo, const char *item, Inspection inspection, void *
 			appendStringInfo(faults, " %s", error->detail);
 		if (error->hint)
 			appendStringInfo(faults, " %s", error->hint);
+
+		/* The server has no hint for a publication that goes beyond the identity. */
+		if (error->sqlerrcode == ERRCODE_INVALID_COLUMN_REFERENCE)
+			appendStringInfoString(faults, " Publish every column, and set REPLICA "
+										   "IDENTITY FULL to filter rows.");
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(context);
@@ -84,19 +90,23 @@ inspect(FunctionCallInfo fcinfo, const char *item, Inspection inspection, void *
 			 faults->len ? faults->data + 1 : all_is_well);
 }
 
-/* The query's one value, or NULL.  It must name every object with its schema. */
+/* The one value of a query on the catalogs, or NULL. */
 static char *
 query_value(const char *query)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	int level = NewGUCNestLevel();
 	char *value = NULL;
 
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
 	SPI_connect();
 	if (SPI_execute(query, false, 1) == SPI_OK_SELECT && SPI_processed == 1)
 		value = SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1);
 	if (value != NULL)
 		value = MemoryContextStrdup(caller, value);
 	SPI_finish();
+	AtEOXact_GUC(true, level);
 	return value;
 }
 
@@ -104,8 +114,7 @@ static void
 check_version(FunctionCallInfo fcinfo)
 {
 	const char *version =
-		query_value("SELECT extversion FROM pg_catalog.pg_extension "
-					"WHERE extname OPERATOR(pg_catalog.=) 'morphreg'");
+		query_value("SELECT extversion FROM pg_extension WHERE extname = 'morphreg'");
 	bool matches = version != NULL && strcmp(version, MORPHREG_VERSION) == 0;
 
 	add_item(fcinfo, "version", matches,
@@ -189,8 +198,7 @@ inspect_table(void *subject, StringInfo faults)
 			"TABLE morphreg.%s SET LOGGED.",
 			spec->name);
 	if (relation->rd_rel->relrowsecurity ||
-		query_value(psprintf("SELECT polname FROM pg_catalog.pg_policy "
-							 "WHERE polrelid OPERATOR(pg_catalog.=) %u::pg_catalog.oid",
+		query_value(psprintf("SELECT polname FROM pg_policy WHERE polrelid = %u::oid",
 							 RelationGetRelid(relation))))
 		appendStringInfo(
 			faults,
@@ -207,6 +215,29 @@ inspect_table(void *subject, StringInfo faults)
 		if (spec->writes & WRITE_BIT(command))
 			own_table_check_write(&table, command);
 	own_table_close(&table);
+}
+
+/* A view's reader runs its function, which an older version's dump does not grant. */
+static void
+check_grants(FunctionCallInfo fcinfo)
+{
+	const char *readers = query_value(
+		"SELECT string_agg(DISTINCT format('%s (%s)', CASE a.grantee WHEN 0 "
+		"THEN 'PUBLIC' ELSE a.grantee::regrole::text END, v.relname), ', ') "
+		"FROM pg_class v JOIN pg_rewrite r ON r.ev_class = v.oid "
+		"JOIN pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid "
+		"JOIN pg_proc p ON d.refclassid = p.tableoid AND d.refobjid = p.oid, "
+		"aclexplode(v.relacl) a "
+		"WHERE v.relnamespace = to_regnamespace('morphreg') AND v.relkind = 'v' "
+		"AND a.privilege_type = 'SELECT' "
+		"AND NOT has_function_privilege(a.grantee, p.oid, 'EXECUTE')");
+
+	add_item(fcinfo, "grants", readers == NULL,
+			 readers ? psprintf("These roles may read a view, but not run the function "
+								"behind it: %s. Call morphreg.grant_access again for "
+								"each, or revoke the view.",
+								readers)
+					 : "Every role that may read a view may run its function.");
 }
 
 static void
@@ -236,10 +267,10 @@ check_sweeper(FunctionCallInfo fcinfo)
 static void
 check_settings(FunctionCallInfo fcinfo)
 {
-	const char *names = query_value(
-		"SELECT pg_catalog.string_agg(name, ', ') FROM pg_catalog.pg_settings "
-		"WHERE pending_restart AND name OPERATOR(pg_catalog.~) "
-		"'^(morphreg[.]|shared_preload_libraries$|max_worker_processes$)'");
+	const char *names =
+		query_value("SELECT string_agg(name, ', ' ORDER BY name) FROM pg_settings "
+					"WHERE pending_restart AND name ~ "
+					"'^(morphreg[.]|shared_preload_libraries$|max_worker_processes$)'");
 
 	add_item(fcinfo, "settings", true,
 			 names ? psprintf("A change to %s waits for a restart.", names)
@@ -261,6 +292,7 @@ morphreg_check_install(PG_FUNCTION_ARGS)
 	foreach (cell, own_tables)
 		inspect(fcinfo, psprintf("table %s", ((TableSpec *) lfirst(cell))->name),
 				inspect_table, lfirst(cell), "No alteration is in the way.");
+	check_grants(fcinfo);
 	if (shmem_is_ready)
 	{
 		check_sweeper(fcinfo);

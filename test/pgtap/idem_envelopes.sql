@@ -153,4 +153,7 @@ SELECT is(idem_status(),
                  counter('entries'), :seen + 3, :replayed + 1, :busy + 2, counter('evicted'),
                  counter('uncorrelated')), 'idem_status counts calls that have a key');
 
+SELECT ok(idem_observe(ticket, '{"reqId": 1.0}'), 'a number matches however it is written')
+FROM idem_intercept('{"idempotencyKey": "equal numbers", "reqId": 1}');
+
 SELECT * FROM finish();

@@ -64,6 +64,29 @@ SELECT is(run('b', 'flaky'), 'replay', 'and a NULL reply is an answer');
 SELECT is((attempt, (SELECT count(*) FROM orders))::text, '(3,1)', 'three attempts, one order')
 FROM idem_lookup('b');
 
+-- Equal JSON
+CREATE FUNCTION echo(args jsonb) RETURNS jsonb LANGUAGE sql RETURN args;
+CREATE FUNCTION echoed(key text, args jsonb) RETURNS text LANGUAGE sql
+RETURN (SELECT concat_ws(' ', outcome, reply) FROM idem_run(key, 'echo', args));
+
+SELECT is(ARRAY[echoed(one, one::jsonb), echoed(one, other::jsonb)],
+          ARRAY['new ' || one::jsonb::text,
+                CASE WHEN one::jsonb = other::jsonb THEN 'replay ' || one::jsonb::text ELSE 'mismatch' END],
+          format('%s and %s are compared as jsonb compares them', one, other))
+FROM (VALUES ('{"amount": 10.0}', '{"amount": 10}'), ('{"amount": 10}', '{"amount": 1.000e1}'),
+             ('1.50', '1.5'), ('2.0', '[2]'), ('[[0.0], {"a": [-0.10]}]', '[[-0], {"a": [-1e-1]}]'),
+             ('{"a": 1.0, "b": {}}', '{"b": {}, "a": 2, "a": 1}'), ('100', '1e2'), ('10.0', '1'),
+             ('"1.0"', '"1"'), ('{"1.0": []}', '{"1": []}'), ('[1.0, 2]', '[2, 1]'),
+             ('0.1', '0.10000000000000000000001')) AS v(one, other);
+
+-- Version 0.1.0 hashed the numbers as they were written.
+SELECT count(idem_complete(ticket, '"old"'))
+FROM unnest('{10.0, 10}'::text[]) AS n,
+     idem_begin('old ' || n, format('6:public.echo({"amount": %s})', n)) \gset
+SELECT is(echoed('old 10.0', '{"amount": 10.0}'), 'replay "old"', 'its receipts still match');
+SELECT is(echoed('old 10', '{"amount": 10.00}'), 'replay "old"', 'equal JSON too, if they had no trailing zeros');
+SELECT is(echoed('old 10.0', '{"amount": 10}'), 'mismatch', 'but not otherwise');
+
 -- Names
 SELECT is(run('c', '"odd; name"'), 'new "odd"', 'a quoted name resolves');
 SET search_path = "Other", public, morphreg;

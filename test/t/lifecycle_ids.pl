@@ -2,6 +2,8 @@
 use strict;
 use warnings;
 
+use File::Copy qw(copy);
+use Morphreg::Install qw(detail_of faults);
 use Morphreg::Sample qw(add_sample durable_part_ok memory_is_empty_ok next_id);
 use Morphreg::Test qw(start_node);
 use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
@@ -79,10 +81,13 @@ subtest 'a file that cannot be written yields no id' => sub {
 subtest 'ids rise while the clock is behind them' => sub {
 	plan skip_all => 'the pinned file is little-endian' if pack('S', 1) ne pack 'v', 1;
 
+	is(faults($node), q{}, 'restarts alone do not put ids ahead of the clock');
 	$node->stop;
 	replace_file($PINNED);
 	$node->start;
+	is(faults($node), 'ids', 'check_install notices before the first id');
 	is(next_id($node), $MARK, 'the pinned file is read');
+	like(detail_of($node, 'ids'), qr/\d+ seconds ahead of the clock.*morphreg[.]ids/, 'and after it');
 
 	# More than one write of the file covers.
 	my $latest = $node->value(
@@ -99,6 +104,13 @@ subtest 'ids rise while the clock is behind them' => sub {
 		$latest = $id;
 	}
 	cmp_ok($latest, '<', 2**53, 'and stay safe in JavaScript');
+
+	my $successor = start_node('successor');
+	cmp_ok(next_id($successor), '<', $latest, 'on another server they would fall');
+	$_->stop for $node, $successor;
+	copy($file, $successor->data_dir) or BAIL_OUT("could not copy the file: $!");
+	$successor->start;
+	cmp_ok(next_id($successor), '>', $latest, 'unless the file goes along');
 };
 
 done_testing();

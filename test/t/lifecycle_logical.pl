@@ -32,6 +32,29 @@ $publisher->run(q{SELECT idem_complete($1, '1')}, $ticket);
 answer($publisher, 'last', '2');
 has_receipt('last');
 
+subtest 'what the subscriber has in memory follows' => sub {
+	my $seen = q{SELECT concat_ws(' ', (SELECT reply FROM idem_lookup('followed')), pool) FROM pool_capacity('followed')};
+	my $stored = q{SELECT concat_ws(' ', (SELECT reply FROM idem_receipts WHERE key = 'followed'), pool) = $1
+                   FROM pools WHERE identity = 'followed'};
+
+	for my $step (
+		[ q{SELECT idem_complete(ticket, '1'), pool_define('followed', 1) FROM idem_begin('followed')}, '1 1' ],
+		[ q{UPDATE idem_receipts SET reply = '2' WHERE key = 'followed'; SELECT pool_define('followed', 2)}, '2 2' ],
+		[ q{SELECT idem_forget('followed'), pool_define('followed', 3)}, '3' ])
+	{
+		$publisher->run($step->[0]);
+		$subscriber->wait_for($stored, $step->[1]);
+		ok($subscriber->wait_for("SELECT ($seen) = \$1", $step->[1]), $step->[0]);
+		outcome($subscriber, 'followed') if $step->[1] =~ / /;
+	}
+
+	is(outcome($subscriber, 'last'), 'replay 2', 'a key is in memory');
+	$publisher->run(
+		q{CREATE TEMP TABLE kept AS SELECT * FROM idem_receipts WHERE key <> 'last';
+          TRUNCATE idem_receipts; INSERT INTO idem_receipts TABLE kept});
+	ok($subscriber->wait_for(q{SELECT count(*) = 0 FROM idem_lookup('last')}), 'until a TRUNCATE arrives');
+};
+
 $subscriber->run('DROP SUBSCRIPTION everything');
 is(outcome($subscriber, 'swept'), 'replay 1', 'an answer arrives though the subscriber had removed its row');
 durable_part_ok($subscriber, $sample);

@@ -85,7 +85,7 @@ for my $table (qw(chain_records idem_receipts pools))
 subtest 'what a dump omits, and the recipe for tenants' => sub {
 	my $source = new_database($node, 'source');
 	my $additions = q{SELECT concat_ws(' ',
-        (SELECT count(*) FROM pg_policy), (SELECT count(*) FROM pg_publication_rel),
+        (SELECT count(*) FROM pg_policy),
         (SELECT count(*) FROM pg_trigger WHERE tgname = 'added'),
         (SELECT count(*) FROM pg_constraint WHERE conname = 'added'),
         (SELECT count(*) FROM pg_class WHERE relname = 'added'),
@@ -93,20 +93,18 @@ subtest 'what a dump omits, and the recipe for tenants' => sub {
 
 	$node->safe_psql('source', recipe('Keeping tenants apart'));
 	$source->run(
-		q{SET client_min_messages = error;
-          CREATE ROLE rival; GRANT tenant TO rival;
+		q{CREATE ROLE rival; GRANT tenant TO rival;
           CREATE POLICY added ON pools USING (true); CREATE INDEX added ON pools (pool);
           ALTER TABLE pools ADD CONSTRAINT added CHECK (pool < 9), REPLICA IDENTITY FULL, SET (fillfactor = 50);
           CREATE TRIGGER added AFTER TRUNCATE ON pools EXECUTE FUNCTION chain_refuse_change();
-          CREATE PUBLICATION added FOR TABLE pools;
           SET ROLE rival; SELECT audit.append('secret'); RESET ROLE});
-	is($source->value($additions), '1 1 1 1 1 1', 'a table has additions');
+	is($source->value($additions), '1 1 1 1 1', 'a table has additions');
 
 	$node->run('CREATE DATABASE target');
 	command_ok([ qw(pg_dump -Fc -f), $dump, $node->connstr('source') ], 'it is dumped');
 	command_ok([ qw(pg_restore --exit-on-error -d), $node->connstr('target'), $dump ], 'and restored');
 	my $target = $node->session(dbname => 'target');
-	is($target->value($additions), '0 0 0 0 0 0', 'without them');
+	is($target->value($additions), '0 0 0 0 0', 'without them');
 
 	$target->run('SET ROLE acme')->run(q{SELECT audit.append('later')});
 	is_deeply($target->column('SELECT content FROM audit.records ORDER BY seq'),

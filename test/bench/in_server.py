@@ -91,11 +91,11 @@ def seconds(db, query, arguments=None):
     return time.perf_counter() - started
 
 
-def prepare_calls(db, table, names):
+def prepare_calls(db, table, names, calls=CALLS):
     db.execute(f"DROP TABLE IF EXISTS {table}")
     db.execute(
         f"CREATE TABLE {table} AS SELECT ceil(random() * {names})::text AS a,"
-        f" ceil(random() * 500)::text AS b FROM generate_series(1, {CALLS})"
+        f" ceil(random() * 500)::text AS b FROM generate_series(1, {calls})"
     )
     db.execute(f"VACUUM FREEZE {table}")
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 import psycopg
 
 SETTINGS = """
+shared_preload_libraries = 'morphreg'
 listen_addresses = ''
 shared_buffers = 1GB
 max_wal_size = 8GB
@@ -59,24 +61,53 @@ def create_ceiling(db, library):
 
 
 @contextmanager
-def postgres(tools):
-    """Yields a connection to a new cluster that has every contender installed."""
+def cluster(settings=None, install=None, wrapper=()):
+    """Yields the socket directory of a new cluster that has the extension.
+
+    It runs the installation's server, by default the one under test, through the wrapper."""
+    programs = Path(install or os.environ["MORPHREG_INSTALL"], "bin")
     with tempfile.TemporaryDirectory() as home:
-        data = Path(home, "data")
+        data, log = Path(home, "data"), Path(home, "log")
         initdb(data)
         with open(data / "postgresql.conf", "a") as conf:
             conf.write(f"{SETTINGS}unix_socket_directories = '{home}'\n")
-            conf.write(f"shared_preload_libraries = 'morphreg, {tools}/ceiling.so'\n")
-        os.environ.update(PGHOST=home, PGUSER="postgres", PGDATABASE="postgres")
-        output("pg_ctl", "start", "-D", data, "-l", Path(home, "log"))
-        try:
-            with psycopg.connect(autocommit=True, prepare_threshold=None) as db:
-                db.execute("CREATE EXTENSION morphreg")
-                db.execute(Path(__file__).with_name("recipes.sql").read_text())
-                create_ceiling(db, tools / "ceiling.so")
-                yield db
-        finally:
-            output("pg_ctl", "stop", "-D", data, "--mode=immediate")
+            conf.writelines(f"{name} = '{value}'\n" for name, value in (settings or {}).items())
+        command = [*wrapper, programs / "postgres", "-D", data]
+        with (
+            open(log, "w") as messages,
+            subprocess.Popen(command, cwd=home, stderr=messages) as server,
+        ):
+            try:
+                while "ready to accept" not in log.read_text():
+                    if server.poll() is not None:
+                        raise SystemExit(f"postgres did not start:\n{log.read_text()[-2000:]}")
+                    time.sleep(0.05)
+                with connect(home) as db:
+                    db.execute("CREATE EXTENSION morphreg")
+                yield home
+            finally:
+                server.send_signal(signal.SIGQUIT)
+
+
+def connect(host):
+    return psycopg.connect(
+        host=host, user="postgres", dbname="postgres", autocommit=True, prepare_threshold=None
+    )
+
+
+def create_recipes(db):
+    db.execute(Path(__file__).with_name("recipes.sql").read_text())
+
+
+@contextmanager
+def postgres(tools):
+    """Yields a connection to a new cluster that has every contender installed."""
+    libraries = {"shared_preload_libraries": f"morphreg, {tools}/ceiling.so"}
+    with cluster(libraries) as host, connect(host) as db:
+        os.environ.update(PGHOST=host, PGUSER="postgres", PGDATABASE="postgres")
+        create_recipes(db)
+        create_ceiling(db, tools / "ceiling.so")
+        yield db
 
 
 @contextmanager
@@ -96,6 +127,10 @@ def redis():
                 server.terminate()
 
 
+def instructions_in(profile):
+    return int(re.search(r"^(?:summary|totals): (\d+)", profile.read_text(), re.MULTILINE)[1])
+
+
 def instructions(data, preload, transactions):
     """Counts a stand-alone backend's instructions for so many trivial transactions."""
     profile = Path(data).with_name("callgrind.out")
@@ -105,7 +140,7 @@ def instructions(data, preload, transactions):
         *("-c", f"shared_preload_libraries={preload}", "postgres"),
         input="SELECT 1\n" * transactions,
     )
-    return int(re.search(r"^(?:summary|totals): (\d+)", profile.read_text(), re.MULTILINE)[1])
+    return instructions_in(profile)
 
 
 def instructions_per_transaction(preload):

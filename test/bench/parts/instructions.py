@@ -1,0 +1,128 @@
+"""A backend's instructions for each workload, counted by callgrind, against another commit's."""
+
+import random
+import re
+import shutil
+from pathlib import Path
+
+import in_server
+import servers
+from psycopg import pq
+from report import RESULTS, heading, judged, row
+from workloads import WORKLOADS
+
+ROUNDS = 600
+CALLS = 10_000
+NAMES = 1000
+MOST_PERCENT_MORE = 3
+
+# Callgrind writes out what it has counted whenever the backend comes to this function.
+MARK = "pg_backend_pid"
+CALLGRIND = ("valgrind", "--quiet", "--tool=callgrind", f"--dump-before={MARK}")
+
+BULK = {
+    "ring admit": in_server.ADMIT,
+    "directory acquire and release": in_server.ACQUIRE,
+    "pool open and close": in_server.OPEN,
+    "non-durable key, repeated": in_server.BEGIN,
+    "non-durable key, begin and complete": """
+        SELECT count(morphreg.idem_complete(ticket, '1')) FROM {calls},
+        morphreg.idem_begin(a || random(), durable => false)""",
+    "chain append": in_server.APPEND % ("'bulk'", CALLS),
+}
+
+
+class Script:
+    """Runs a pgbench script as pgbench does, with prepared statements, on our connection."""
+
+    def __init__(self, db, name, text):
+        self.connection = db.pgconn
+        self.random = random.Random(0)
+        self.ranges = re.findall(r"^\\set (\w+) random\((\d+), (\d+)\)", text, re.MULTILINE)
+        self.statements = []
+        for line in text.splitlines():
+            if line and not line.startswith("\\"):
+                self.prepare(f"{name} {len(self.statements)}".encode(), line.removesuffix("\\gset"))
+
+    def prepare(self, name, sql):
+        variables = re.findall(r"(?<= |\():(\w+)", sql)
+        for number, variable in enumerate(variables, 1):
+            sql = sql.replace(f":{variable}", f"${number}", 1)
+        checked(self.connection.prepare(name, sql.encode()))
+        self.statements.append((name, variables))
+
+    def run(self, rounds):
+        for _ in range(rounds):
+            values = {
+                name: b"%d" % self.random.randint(int(low), int(high))
+                for name, low, high in self.ranges
+            }
+            for name, variables in self.statements:
+                result = checked(self.connection.exec_prepared(name, [*map(values.get, variables)]))
+                if result.ntuples:
+                    values[result.fname(0).decode()] = result.get_value(0, 0)
+
+
+def checked(result):
+    if result.status == pq.ExecStatus.FATAL_ERROR:
+        raise SystemExit(result.error_message.decode())
+    return result
+
+
+def mark(db):
+    """Returns the profile of what the backend has done since the last mark."""
+    (pid,) = db.execute(f"SELECT {MARK}()").fetchone()
+    profiles = Path(db.info.host).glob(f"callgrind.out.{pid}.*")
+    return max(profiles, key=lambda profile: int(profile.suffix[1:]))
+
+
+def profiles(db, wanted):
+    """Yields a label, how many rounds or calls were made, and their profile."""
+    servers.create_recipes(db)
+    db.execute("SELECT morphreg.pool_define('p', 64), setseed(0)")
+    db.execute(in_server.FILL_POOLS, [NAMES])
+    db.execute(in_server.FILL_RINGS, [NAMES])
+    in_server.prepare_calls(db, "calls", NAMES, CALLS)
+
+    for workload in WORKLOADS:
+        if wanted in workload.name:
+            # However slowly this runs, keys then expire as fast as they come.
+            script = Script(db, workload.name, workload.script("morphreg").replace("'2s'", "'1us'"))
+            script.run(ROUNDS // 3)
+            mark(db)
+            script.run(ROUNDS)
+            yield workload.name, ROUNDS, mark(db)
+
+    for name, query in BULK.items():
+        if wanted in f"{name}, in bulk":
+            db.execute(query.format(schema="morphreg", calls="calls"))
+            mark(db)
+            db.execute(query.format(schema="morphreg", calls="calls"))
+            yield f"{name}, in bulk", CALLS, mark(db)
+
+
+def count(options, install, name):
+    counts = {}
+    settings = {"shared_buffers": "128MB", "fsync": "off"}
+    with servers.cluster(settings, install, CALLGRIND) as host, servers.connect(host) as db:
+        for label, calls, profile in profiles(db, options.workload):
+            counts[label] = servers.instructions_in(profile) / calls
+            if options.profiles:
+                shutil.copy(profile, RESULTS / re.sub(r"\W+", "-", f"callgrind {name} {label}"))
+    return counts
+
+
+def run(db, options):
+    ours = count(options, None, "here")
+    if options.other_install is None:
+        heading("Instructions a round", "Here")
+        for label, instructions in ours.items():
+            row(label, f"{instructions:,.0f}")
+        return
+
+    theirs = count(options, options.other_install, options.other_name)
+    heading("Instructions a round", "Here", f"At {options.other_name}", "% more")
+    for label, instructions in ours.items():
+        more = (instructions / theirs[label] - 1) * 100
+        verdict = judged(more, at_most=MOST_PERCENT_MORE, form="{:.1f}")
+        row(label, f"{instructions:,.0f}", f"{theirs[label]:,.0f}", verdict)

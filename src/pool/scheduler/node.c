@@ -236,9 +236,11 @@ bool
 node_hold(Partition *part, Pool *pool, const Applicant *applicant,
 		  const Reading *reading)
 {
-	WorkNode *node;
+	WorkNode *node = node_find(part, applicant);
+	bool grows = node == NULL || value_blocks(part->arena, applicant->branch.len) >
+									 blob_blocks(part->arena, node->branch);
 
-	if (node_find(part, applicant) == NULL && !backlog_may_grow(part->arena, 0))
+	if (grows && !backlog_may_grow(part->arena, applicant->branch.len))
 		return false;
 	node = attach(part, pool, applicant, STANDING_HELD);
 	if (node == NULL)

@@ -261,18 +261,69 @@ ring_exists(const HashedName *name)
 	return exists;
 }
 
+static Reference
+copy_of(Partition *part, const Member *member)
+{
+	return (Reference){entry_copy_name(part, &member->entry),
+					   blob_copy(part->arena, member->name), member->touched_at};
+}
+
 /* The members come oldest first, so this fills the array from its end. */
 static bool
 copy_member(Partition *part, void *node, void *arg)
 {
-	Member *member = record_of(Member, link, node);
 	References *all = arg;
 
-	*--all->items =
-		(Reference){entry_copy_name(part, &member->entry),
-					blob_copy(part->arena, member->name), member->touched_at};
+	*--all->items = copy_of(part, record_of(Member, link, node));
 	all->count++;
 	return true;
+}
+
+/* A walk misses the members that are touched in its pauses, or has them as they were.
+ */
+static List *
+copy_touched_since(Partition *part, Ring *ring, TimestampTz since)
+{
+	List *copies = NIL;
+	dlist_iter iter;
+
+	dlist_reverse_foreach (iter, &ring->members)
+	{
+		const Member *member = record_of(Member, link, iter.cur);
+		Reference *copy;
+
+		if (member->touched_at < since)
+			break;
+		copy = palloc(sizeof(Reference));
+		*copy = copy_of(part, member);
+		copies = lappend(copies, copy);
+	}
+	return copies;
+}
+
+/* The newer ones, and then as many of the others as make the count. */
+static References
+put_in_front(List *newer, References older, int count)
+{
+	References all = {palloc(count * sizeof(Reference))};
+	HashedName *ids = palloc(list_length(newer) * sizeof(HashedName));
+	NameMap *seen = NULL;
+
+	for (; all.count < list_length(newer); all.count++)
+	{
+		all.items[all.count] = *(Reference *) list_nth(newer, all.count);
+		ids[all.count] = make_name(0, 0, all.items[all.count].id);
+		name_map_add(&seen, CurrentMemoryContext, &ids[all.count]);
+	}
+	for (int i = 0; i < older.count && all.count < count; i++)
+	{
+		HashedName id = make_name(0, 0, older.items[i].id);
+
+		if (name_map_find(seen, &id) == NULL)
+			all.items[all.count++] = older.items[i];
+		CHECK_FOR_INTERRUPTS();
+	}
+	return all;
 }
 
 /* Most recent first. */
@@ -281,7 +332,10 @@ ring_read(const HashedName *name)
 {
 	Partition *part;
 	Ring *ring = lock_ring(name, &part);
+	TimestampTz began = part->now;
 	References all = {0};
+	List *touched = NIL;
+	int count = 0;
 
 	if (ring != NULL)
 	{
@@ -289,8 +343,13 @@ ring_read(const HashedName *name)
 			(Reference *) palloc(ring->nmembers * sizeof(Reference)) + ring->nmembers;
 		walk_list(part, &ring->members, (Walker){copy_member, &all});
 	}
+	if (all.count >= BATCH_SIZE && (ring = entry_find(part, name)) != NULL)
+	{
+		touched = copy_touched_since(part, ring, began);
+		count = ring->nmembers;
+	}
 	partition_unlock(part);
-	return all;
+	return touched != NIL ? put_in_front(touched, all, count) : all;
 }
 
 bool

@@ -3,8 +3,8 @@
  *	  Results of any size, made from records in shared memory.
  *
  * Rows are made under a partition's lock, a batch at a time.  They go to the
- *tuplestore, which may write to disk, only once the lock is let go.  Between
- *listing_begin() and listing_end(), whatever is allocated lasts only until then.
+ * tuplestore, which may write to disk, only once the lock is let go.  Between
+ * listing_begin() and listing_end(), whatever is allocated lasts only until then.
  */
 #include "postgres.h"
 

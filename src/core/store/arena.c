@@ -116,6 +116,13 @@ arena_used(Arena *arena)
 		   arena->block_size;
 }
 
+/* Unlike a sum of 0, this can be trusted while others run. */
+bool
+arena_was_never_used(Arena *arena)
+{
+	return pg_atomic_read_u32(&arena->ntouched) == 0;
+}
+
 int64
 account_blocks(Arena *arena, int account)
 {
@@ -231,6 +238,7 @@ take_block(Arena *arena)
 {
 	ArenaBlock *block;
 
+	Assert(my_account >= 0);
 	if (unlikely(spare_in_use != NULL) && spare_in_use->first != 0)
 	{
 		block = block_at(arena, spare_in_use->first);
@@ -262,6 +270,12 @@ block_free(Arena *arena, void *block, int account)
 	/* Memory checkers cannot see into the arena; make stale pointers crash. */
 	memset(block, 0x7F, arena->block_size);
 #endif
+	if (unlikely(spare_in_use != NULL) && account == spare_in_use->account)
+	{
+		((ArenaBlock *) block)->next = spare_in_use->first;
+		spare_in_use->first = block_ref(arena, block);
+		return;
+	}
 	SpinLockAcquire(&list->mutex);
 	push_free(arena, list, block);
 	list->charged[account]--;
@@ -269,7 +283,7 @@ block_free(Arena *arena, void *block, int account)
 }
 
 /* With no data, the blocks are left as they are. */
-static bool
+static pg_noinline bool
 store_chain(Arena *arena, Blob *blob, const char *data, uint32 len)
 {
 	uint32 payload = block_payload(arena);
@@ -306,8 +320,10 @@ store_chain(Arena *arena, Blob *blob, const char *data, uint32 len)
 bool
 blob_store(Arena *arena, Blob *blob, Bytes value)
 {
+	if (value.data != NULL)
+		return store_chain(arena, blob, value.data, value.len);
 	*blob = NO_BLOB;
-	return value.data == NULL || store_chain(arena, blob, value.data, value.len);
+	return true;
 }
 
 void
@@ -379,7 +395,10 @@ spare_blocks_take(Arena *arena, Blob *spare, int64 nblocks)
 	return store_chain(arena, spare, NULL, nblocks * block_payload(arena));
 }
 
-/* Allocations draw on these first, until a call with NULL.  Throw nothing between. */
+/*
+ * Allocations draw on these first, until a call with NULL.  What is freed goes back to
+ * them, so that a try that fails leaves them whole.  Throw nothing between.
+ */
 void
 spare_blocks_use(Blob *spare)
 {

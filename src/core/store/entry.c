@@ -40,20 +40,26 @@ spilled_name(const Partition *part, const Entry *entry)
 				  entry->account};
 }
 
+static pg_noinline bool
+has_long_name(Partition *part, const Entry *entry, const HashedName *name)
+{
+	uint32 len = inline_len(part, entry);
+
+	return memcmp(inline_name(entry), name->bytes.data, len) == 0 &&
+		   blob_equals(part->arena, spilled_name(part, entry),
+					   bytes_of(name->bytes.data + len, name->bytes.len - len));
+}
+
 /* For an entry with the name's tag. */
-static bool
+static inline bool
 has_name(Partition *part, const Entry *entry, const HashedName *name)
 {
-	uint32 len;
-
 	if (entry->space != name->space || entry->kind != name->kind ||
 		entry->name_len != name->bytes.len)
 		return false;
-	len = inline_len(part, entry);
-	return memcmp(inline_name(entry), name->bytes.data, len) == 0 &&
-		   (entry->spill == 0 ||
-			blob_equals(part->arena, spilled_name(part, entry),
-						bytes_of(name->bytes.data + len, name->bytes.len - len)));
+	if (entry->spill != 0)
+		return has_long_name(part, entry, name);
+	return memcmp(inline_name(entry), name->bytes.data, name->bytes.len) == 0;
 }
 
 void *
@@ -61,7 +67,7 @@ entry_find(Partition *part, const HashedName *name)
 {
 	uint32 tag = name_tag(part, name);
 	Bucket bucket = bucket_of(part->store, tag);
-	BlockRef ref;
+	Entry *found = NULL;
 
 	/* Nobody else can be adding to our partition. */
 	AssertLocked(part);
@@ -69,16 +75,19 @@ entry_find(Partition *part, const HashedName *name)
 		return NULL;
 
 	SpinLockAcquire(bucket.mutex);
-	for (ref = *bucket.head; ref != 0;)
+	for (BlockRef ref = *bucket.head; ref != 0;)
 	{
 		Entry *entry = block_at(part->arena, ref);
 
 		if (entry->tag == tag && has_name(part, entry, name))
+		{
+			found = entry;
 			break;
+		}
 		ref = entry->next;
 	}
 	SpinLockRelease(bucket.mutex);
-	return ref != 0 ? block_at(part->arena, ref) : NULL;
+	return found;
 }
 
 /*
@@ -106,7 +115,14 @@ next_partition_with(Store *store, const HashedName *name, const Partition *after
 	return found < NUM_PARTITIONS ? store_partition(store, (int) found) : NULL;
 }
 
-static void
+static inline uint32 *
+changes_of(Partition *part, uint32 tag)
+{
+	AssertLocked(part);
+	return &part->changes[tag / NUM_PARTITIONS % NUM_STRIPES];
+}
+
+static inline void
 unlink_entry(Partition *part, Entry *entry)
 {
 	bucket_remove(part->arena, bucket_of(part->store, entry->tag), entry);
@@ -149,11 +165,13 @@ entry_create(Partition *part, const HashedName *name, size_t size)
 void
 entry_destroy(Partition *part, Entry *entry)
 {
-	Blob spill = spilled_name(part, entry);
-
 	unlink_entry(part, entry);
-	if (spill.first != 0)
+	if (entry->spill != 0)
+	{
+		Blob spill = spilled_name(part, entry);
+
 		blob_free(part->arena, &spill);
+	}
 	block_free(part->arena, entry, entry->account);
 }
 
@@ -209,15 +227,13 @@ entry_blocks(const Store *store, size_t size, size_t name_len)
 uint32
 entry_changes(Partition *part, const HashedName *name)
 {
-	AssertLocked(part);
-	return part->changes[name_tag(part, name) / NUM_PARTITIONS % NUM_STRIPES];
+	return *changes_of(part, name_tag(part, name));
 }
 
 void
 entry_note_change(Partition *part, const Entry *entry)
 {
-	AssertLocked(part);
-	part->changes[entry->tag / NUM_PARTITIONS % NUM_STRIPES]++;
+	++*changes_of(part, entry->tag);
 }
 
 static int

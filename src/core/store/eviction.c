@@ -33,12 +33,16 @@ eviction_add(Partition *part, int queue, const Entry *entry, EvictionNode *node,
 {
 	pg_atomic_uint64 *bound =
 		&part->store->shared->eviction_bounds[queue][entry->account][part->number];
+	dlist_head *list = &part->eviction_queues[queue][entry->account];
+	int64 stamp = next_stamp(as_of);
 
-	eviction_remove(part, node);
-	node->stamp = next_stamp(as_of);
-	dlist_push_tail(&part->eviction_queues[queue][entry->account], &node->link);
-	if (node->stamp < (int64) pg_atomic_read_u64(bound))
-		pg_atomic_write_u64(bound, node->stamp);
+	AssertLocked(part);
+	if (is_evictable(node))
+		dlist_delete(&node->link);
+	node->stamp = stamp;
+	dlist_push_tail(list, &node->link);
+	if (stamp < (int64) pg_atomic_read_u64(bound))
+		pg_atomic_write_u64(bound, stamp);
 }
 
 void

@@ -9,10 +9,37 @@
 #include "postgres.h"
 
 #include "common/pg_prng.h"
+#include "storage/proclist.h"
 #include "utils/timestamp.h"
 
 #include "core/pg/settings.h"
+#include "core/pg/txn.h"
 #include "core/store/partition.h"
+
+#define YIELD_USECS 50
+
+static Latch *wakeups[16];
+int nwakeups = 0;
+
+/* A sleeper that woke now would only sleep again, on our lock. */
+void
+wake_at_unlock(Latch *latch)
+{
+	if (nwakeups == lengthof(wakeups))
+		send_wakeups();
+	wakeups[nwakeups++] = latch;
+
+	/* If an error releases the lock, the abort sends them. */
+	txn_mark_used();
+}
+
+void
+send_wakeups(void)
+{
+	for (int i = 0; i < nwakeups; i++)
+		SetLatch(wakeups[i]);
+	nwakeups = 0;
+}
 
 static inline pg_atomic_uint64 *
 bound_of(Store *store, TimerKind kind, int partition)
@@ -41,15 +68,38 @@ timer_disarm(Partition *part, TimerKind kind, Timer *timer)
 	AssertLocked(part);
 	if (!timer_is_armed(timer))
 		return;
+	if (part->last_armed[kind] == timer)
+		part->last_armed[kind] = (Timer *) timer->links.prev_or_parent;
 	minheap_remove(&part->timers[kind], timer);
 	timer->key = 0;
+}
+
+/*
+ * The heap would hang every later timer on its root, and sort them all in one go when
+ * that leaves.  Most come in order, so each can hang on the one before.
+ */
+static void
+add_below(Timer *parent, Timer *timer, TimestampTz when)
+{
+	pairingheap_node *sibling = parent->links.first_child;
+
+	*timer = (Timer){{.next_sibling = sibling, .prev_or_parent = &parent->links}, when};
+	if (sibling != NULL)
+		sibling->prev_or_parent = &timer->links;
+	parent->links.first_child = &timer->links;
 }
 
 void
 timer_arm(Partition *part, TimerKind kind, Timer *timer, TimestampTz when)
 {
+	TimestampTz key = when != 0 ? when : 1;
+
 	timer_disarm(part, kind, timer);
-	minheap_add(&part->timers[kind], timer, when != 0 ? when : 1);
+	if (part->last_armed[kind] != NULL && part->last_armed[kind]->key <= key)
+		add_below(part->last_armed[kind], timer, key);
+	else
+		minheap_add(&part->timers[kind], timer, key);
+	part->last_armed[kind] = timer;
 	if (when < read_bound(part->store, kind, part->number))
 		pg_atomic_write_u64(bound_of(part->store, kind, part->number), when);
 }
@@ -77,7 +127,7 @@ fire_batch(Partition *part, TimerKind kind, TimestampTz due)
 }
 
 /* Takes the lock, and fires a batch of timers.  False if more are due. */
-static inline bool
+static pg_attribute_always_inline bool
 lock_and_fire(Partition *part)
 {
 	LWLockAcquire(part->lock, LW_EXCLUSIVE);
@@ -98,25 +148,47 @@ lock_and_fire(Partition *part)
  * A commit or abort cannot be, so it leaves the rest to others: what it does then
  * counts as done just before they fired.
  */
+static pg_noinline void
+fire_the_rest(Partition *part)
+{
+	bool cancellable;
+
+	do
+	{
+		partition_unlock(part);
+		cancellable = INTERRUPTS_CAN_BE_PROCESSED();
+		CHECK_FOR_INTERRUPTS();
+	} while (!lock_and_fire(part) && cancellable);
+}
+
 Partition *
 partition_lock(Partition *part)
 {
-	bool cancellable = INTERRUPTS_CAN_BE_PROCESSED();
-
-	while (unlikely(!lock_and_fire(part)) && cancellable)
-	{
-		partition_unlock(part);
-		CHECK_FOR_INTERRUPTS();
-	}
+	if (unlikely(!lock_and_fire(part)))
+		fire_the_rest(part);
 	return part;
+}
+
+/*
+ * Unlocks, for a caller that will lock again at once.  An LWLock is not handed to those
+ * who wait for it, and we would have it back every time before they had woken.
+ */
+void
+partition_yield(Partition *part)
+{
+	bool contended = !proclist_is_empty(&part->lock->waiters);
+
+	partition_unlock(part);
+	if (contended)
+		pg_usleep(YIELD_USECS);
+	CHECK_FOR_INTERRUPTS();
 }
 
 /* Lets others in.  Any record that is not pinned may be gone afterwards. */
 void
 partition_pause(Partition *part)
 {
-	partition_unlock(part);
-	CHECK_FOR_INTERRUPTS();
+	partition_yield(part);
 	partition_lock(part);
 }
 

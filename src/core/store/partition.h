@@ -5,18 +5,28 @@
 #ifndef MORPHREG_PARTITION_H
 #define MORPHREG_PARTITION_H
 
+#include "storage/latch.h"
+
 #include "core/store/store.h"
 
 /* How many records one hold of a lock may work through. */
 #define BATCH_SIZE 256
 
+extern int nwakeups;
+
+extern void wake_at_unlock(Latch *latch);
+extern void send_wakeups(void);
+
 static inline void
 partition_unlock(Partition *part)
 {
 	LWLockRelease(part->lock);
+	if (unlikely(nwakeups > 0))
+		send_wakeups();
 }
 
 extern Partition *partition_lock(Partition *part);
+extern void partition_yield(Partition *part);
 extern void partition_pause(Partition *part);
 extern void partitions_lock(Partition *one, Partition *other);
 extern void partitions_unlock(Partition *one, Partition *other);

@@ -65,6 +65,7 @@ typedef struct Partition
 	/* Guarded by lock. */
 	TimestampTz now; /* when the lock was taken */
 	MinHeap timers[NUM_TIMER_KINDS];
+	MinHeapNode *last_armed[NUM_TIMER_KINDS]; /* or any other in the heap, or NULL */
 	dlist_head waiters;
 	dlist_head walks;
 	int64 evictable_blocks;		 /* also read without the lock */

@@ -37,6 +37,7 @@ leave_line_after_error(void)
 {
 	Partition *part = in_line_at;
 
+	send_wakeups();
 	if (part == NULL)
 		return;
 	LWLockAcquire(part->lock, LW_EXCLUSIVE);
@@ -114,7 +115,7 @@ wake_sleeper(Sleeper *sleeper, TimestampTz when)
 	if (sleeper->alarm <= when || sleeper->latch == NULL)
 		return;
 	sleeper->alarm = AT_ONCE;
-	SetLatch(sleeper->latch);
+	wake_at_unlock(sleeper->latch);
 }
 
 /* For a backend that is in unlock_and_sleep() for the partition that we have locked. */

@@ -105,10 +105,9 @@ walk_list(Partition *part, dlist_head *list, Walker walker)
 			break;
 		if (nvisited % BATCH_SIZE != 0)
 			continue;
-		partition_unlock(part);
+		partition_yield(part);
 		if (walker.unlocked)
 			walker.unlocked(walker.arg);
-		CHECK_FOR_INTERRUPTS();
 		partition_lock(part);
 	}
 	end_walk();
@@ -169,16 +168,17 @@ void
 walk_buckets(Store *store, const Buckets *buckets, ItemFilter filter,
 			 const void *filter_arg, Walker walker)
 {
-	if (arena_used(store->arena) == 0)
-		return;
-	for (uint32 i = 0; i < buckets->count; i++)
-	{
-		Bucket bucket = bucket_at(buckets, i);
+	BucketLine *end = buckets->lines + buckets->count / BUCKETS_PER_LINE;
 
-		if (*bucket.head == 0)
-			continue;
-		if (!walk_bucket(store, bucket, filter, filter_arg, walker))
-			return;
+	if (arena_was_never_used(store->arena))
+		return;
+	for (BucketLine *line = buckets->lines; line < end; line++)
+	{
+		for (int i = 0; i < BUCKETS_PER_LINE; i++)
+			if (line->heads[i] != 0 &&
+				!walk_bucket(store, (Bucket){&line->mutex, &line->heads[i]}, filter,
+							 filter_arg, walker))
+				return;
 		CHECK_FOR_INTERRUPTS();
 	}
 }

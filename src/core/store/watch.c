@@ -141,7 +141,7 @@ wake_watchers(Channel channel, TimestampTz when)
 						nth_bit(hash, n) % BITS_PER_BYTE &
 					1;
 		if (wakes)
-			SetLatch(watcher->latch);
+			wake_at_unlock(watcher->latch);
 	}
 	LWLockRelease(watchers->lock);
 }

@@ -23,7 +23,9 @@ PARTS = {
 def parse_options():
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="\n".join(f"{name:14}{part.__doc__.splitlines()[0]}" for name, part in PARTS.items()),
+        epilog="\n".join(
+            f"{name:14}{part.__doc__.splitlines()[0]}" for name, part in PARTS.items()
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

@@ -8,7 +8,8 @@ use Morphreg::Test qw(start_node wait_until);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
-my $N = 30_000;
+# Enough for some tens of milliseconds, which takes fewer under the sanitizers.
+my $N = $ENV{SERVER_PRELOAD} ? 10_000 : 30_000;
 my $node = start_node(
 	'main',
 	'morphreg.pool_memory' => '64MB',
@@ -37,24 +38,24 @@ sub cut_short
 # busy machine may let it finish instead, and then it starts over.
 sub is_cancellable
 {
-	my ($what, $fill, $work, $left) = @_;
+	my ($what, $fill, $work, $remaining) = @_;
 	my $part_done;
 
 	for (1 .. 10)
 	{
 		$node->run('SELECT reset()');
 		$fill->();
-		my $all = $left->();
+		my $all = $remaining->();
 
 		for (my $timeout = 1; !$part_done && cut_short($work, $timeout) eq '57014'; $timeout++)
 		{
-			$part_done = $left->() < $all * 0.99 && $left->() > $all * 0.01;
+			$part_done = $remaining->() < $all * 0.99 && $remaining->() > $all * 0.01;
 		}
 		last if $part_done;
 	}
 	ok($part_done, "a cancel lands in $what");
 	$worker->run($work);
-	cmp_ok($left->(), '<', 10, 'the next call finishes it');
+	cmp_ok($remaining->(), '<', 10, 'the next call finishes it');
 	$node->run('SELECT reset()');
 	return is(memory_used($node), 0, 'and no memory is lost');
 }
@@ -108,11 +109,12 @@ subtest 'leases that lapse at once' => sub {
 		$node->run(q{SELECT count(*) FROM (SELECT pool_open('large', lease => greatest(now() + '0.5 s' - clock_timestamp(), '1 ms'))
             FROM generate_series(1, $1::int)) AS opened}, $N);
 		$node->run('SELECT pg_sleep(0.5)');
+		$worker->run(q{SELECT pool_capacity('full')});
 		$cancelled = 0;
-		$cancelled++ while cut_short(q{SELECT pool_capacity('large')}, 1) eq '57014';
-		last if $cancelled >= 2;
+		$cancelled++ while cut_short(q{SELECT pool_capacity('large')}, 1 + int($cancelled / 5)) eq '57014';
+		last if $cancelled >= 4;
 	}
-	cmp_ok($cancelled, '>=', 2, 'cancels land, and each call goes on where the last stopped');
+	cmp_ok($cancelled, '>=', 4, 'cancels land, and each call goes on where the last stopped');
 	is($node->value(q{SELECT in_use FROM pool_capacity('large')}), 0, 'until all have lapsed');
 	$node->run('SELECT reset()');
 };

@@ -29,6 +29,7 @@ BEGIN
         BEGIN
             EXECUTE statement USING n;
         EXCEPTION WHEN SQLSTATE '53400' THEN
+            PERFORM set_config('test.refusal', SQLERRM, false);
             RETURN n - 1;
         END;
     END LOOP;
@@ -169,16 +170,23 @@ subtest 'whatever takes memory is in pool_nodes' => sub {
 # The modest database has 20 of each, and must keep them and get 5 more.
 sub check_sharing
 {
-	my (@cases) = @_;
+	my ($setting, @cases) = @_;
 
 	for my $case (@cases)
 	{
 		my ($view, $own, $flood, $ends) = @{$case};
 
 		fill($modest, $own, 20);
-		if ($ends) { fill_up($greedy, $flood) }
-		else       { is(fill($greedy, $flood, 2000), 2000, "never refused: $flood") }
-		cmp_ok(count_of($greedy, $view), '<', 2000, 'the store is full') if !$ends;
+		if ($ends)
+		{
+			fill_up($greedy, $flood);
+			like($greedy->value('SHOW test.refusal'), $setting, 'by the setting under test');
+		}
+		else
+		{
+			is(fill($greedy, $flood, 2000), 2000, "never refused: $flood");
+			cmp_ok(count_of($greedy, $view), '<', 2000, 'though the store is full');
+		}
 		is(count_of($modest, $view), 20, "the other database keeps its $view");
 		is(fill($modest, $own =~ s/\$1/(\$1 + 20)/gr, 5), 5, 'and may add to them');
 		is(count_of($modest, $view), 25, 'at no cost to itself');
@@ -208,6 +216,7 @@ sub flood_of_answered_keys
 
 subtest 'by memory' => sub {
 	check_sharing(
+		qr/_memory/,
 		@counted,
 		[ 'instances', $acquire, q{SELECT instance_acquire('type', 'one')}, 1 ],
 		[ 'instances', $acquire, q{SELECT instance_create('type', to_jsonb(repeat('x', 20000 / $1)))}, 1 ],
@@ -226,9 +235,10 @@ subtest 'by memory' => sub {
 };
 
 subtest 'by a count limit' => sub {
-	$node->reconfigure(map { ("morphreg.$_" => 640) } qw(max_instances idem_max_keys ring_max_actors));
-	check_sharing(@counted);
-	flood_of_answered_keys(2);
+	$node->reconfigure('morphreg.max_instances' => 1800, 'morphreg.idem_max_keys' => 1800,
+		'morphreg.ring_max_actors' => 500);
+	check_sharing(qr/max_/, @counted);
+	flood_of_answered_keys(4);
 };
 
 done_testing();

@@ -88,7 +88,7 @@ sub dismiss
 $other->run('SELECT pool_define(n::text, 1) FROM generate_series(1, 400) AS n');
 $other->run(q{SELECT pool_define('own ' || n, 1) FROM generate_series(0, $1::int) AS n}, $WAITERS);
 
-my $close = 'SELECT pool_close($1)';
+my $give_back = 'SELECT pool_close($1)';
 my $lapse = q{SELECT renew($1, '5 ms')};
 my $open = q{SELECT * FROM pool_open('p', wait => '1 h')};
 my $other_pools = q{SELECT pool_close(ticket) FROM pool_open(n::text, lease => '1 min')};
@@ -111,13 +111,13 @@ subtest 'pool_open' => sub {
 	disturbs_nobody('withdrawn holds', q{pool_withdraw('run', n::text)});
 	cmp_ok(woken_by(sub { shift(@waiting)->cancel->collect_sqlstate }),
 		'<', $MOST_WAKEUPS, 'wake-ups when the first gives up');
-	hands_over('a close', $ticket, $close);
+	hands_over('a close', $ticket, $give_back);
 	dismiss();
 
 	$ticket = fill_pool(1, 1);
 	$other->run(q{SELECT pool_admit('p', 'node', 'run', lease => '1 h')});
 	line_up($open);
-	hands_over('a close, with a placement out', $ticket, $close);
+	hands_over('a close, with a placement out', $ticket, $give_back);
 	dismiss();
 
 	$ticket = fill_pool(0, 1);
@@ -128,7 +128,7 @@ subtest 'pool_open' => sub {
 	$ticket = fill_pool(1, 0);
 	my $resizer = $node->session->run(q{BEGIN; SELECT pool_define('p', 5)});
 	line_up($open);
-	hands_over('a close, during a resize', $ticket, $close);
+	hands_over('a close, during a resize', $ticket, $give_back);
 	$resizer->run('ROLLBACK');
 	dismiss();
 };
@@ -142,7 +142,7 @@ subtest 'pool_wait' => sub {
 	line_up(q{SELECT pool_wait('run %d', '1 h')});
 	disturbs_nobody('other pools', $other_pools);
 	disturbs_nobody('other runs', q{SELECT pool_withdraw('r' || n, admission) FROM pool_admit('own 0', 'held', 'r' || n)});
-	cmp_ok(woken_by(sub { $other->run($close, $tickets->[0]); shift(@waiting)->collect_value }),
+	cmp_ok(woken_by(sub { $other->run($give_back, $tickets->[0]); shift(@waiting)->collect_value }),
 		'<', $MOST_WAKEUPS, 'wake-ups for room in one scheduler\'s pool');
 	dismiss();
 
@@ -152,7 +152,7 @@ subtest 'pool_wait' => sub {
 	line_up(q{SELECT pool_wait('run %d', '1 h')});
 	unshift @waiting, map { $node->session->start($open)->wait_until_blocked('Extension') } 1 .. $HAND_OVERS;
 	my @holders = @waiting;
-	hands_over('a close, past the schedulers', $ticket, $close);
+	hands_over('a close, past the schedulers', $ticket, $give_back);
 	dismiss();
 };
 

@@ -153,7 +153,7 @@ def longest_stall(db, bystander, case):
     return longest * 1000
 
 
-def run(db, options):
+def run(_, options):
     cases = [case for case in CASES if options.workload in case.label]
     with (
         servers.cluster(SETTINGS) as host,

@@ -91,7 +91,7 @@ def schedulers(db, waiters):
     return wakeups(db, waiters, queries, lambda number, _: db.execute(CLOSE, [tickets[number]]))
 
 
-def run(db, options):
+def run(_, options):
     heading(f"{WAITERS} callers wait for", "Wake-ups a hand-over")
     # Without fsync, a backend sleeps for nothing but its turn.
     settings = {"max_connections": WAITERS + 10, "search_path": "morphreg", "fsync": "off"}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from wire import Failed, literal
 
-from load.ledger import POOL_LIMIT, require
+from load.ledger import POOL_LIMIT, QUOTA, require
 
 # No wait reaches its deadline, so a lost wake-up shows as a hang when the faults stop.
 FOREVER = "1 day"
@@ -175,10 +175,24 @@ def touch(worker):
     )
 
 
+def spend(worker):
+    """The quota never refills, and is too low to be evicted: each unit of it goes out once."""
+    key = f"quota {worker.crashes_at_connect}"  # a crash fills every bucket
+    quota = {"key": key, "rate": 1, "period": "1000 years", "burst": QUOTA}
+    worker.sql("BEGIN")
+    row = worker.call("rate_take", **quota, cost=QUOTA * 3 // 4)
+    if not row["allowed"]:
+        row = worker.call("rate_take", **quota)
+    require(row["allowed"], "a bucket gives what it has", row)
+    if worker.round.crashes_begun == worker.crashes_at_connect:
+        worker.tally.add(worker.ledger.units, (key, row["remaining"]))
+    worker.commit_or_not()
+
+
 def churn(worker):
     laps = 20
     worker.sql(f"CALL churn({laps}, {literal(worker.rng.choice(worker.ledger.agents))})")
-    worker.tally.add(worker.tally.calls, "mixed, in server-side loops", laps * 10)
+    worker.tally.add(worker.tally.calls, "mixed, in server-side loops", laps * 12)
 
 
 JOBS = {
@@ -190,5 +204,6 @@ JOBS = {
     resize: 0.5,
     use_an_instance: 6,
     touch: 3,
+    spend: 3,
     churn: 2,
 }

@@ -7,6 +7,7 @@ from expect import Mismatch
 from wire import literal
 
 POOL_LIMIT = 3
+QUOTA = 10**9
 
 
 def require(holds, invariant, *evidence):
@@ -55,10 +56,13 @@ class Ledger:
         self.appended = []
         self.pool_tenures = []
         self.instance_tenures = defaultdict(list)
+        self.units = Counter()
 
     def check(self, control):
         self.check_orders(control)
         self.check_chains(control)
+        twice = [unit for unit, count in self.units.items() if count > 1]
+        require(not twice, "no unit of a rate limit is given out twice", twice)
         for slots in overlaps(self.pool_tenures):
             numbered = [slot for slot in slots if slot]
             require(len(slots) <= POOL_LIMIT, "a pool has no more holders than its limit", slots)

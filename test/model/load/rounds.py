@@ -19,7 +19,14 @@ from load.worker import Worker
 
 WORKERS = 16
 LONGEST_ROUND = 8
-BUDGETS = {f"morphreg.{name}_memory": "256kB" for name in ("directory", "ring", "idem", "pool")}
+BUDGETS = {
+    f"morphreg.{name}_memory": "256kB" for name in ("directory", "ring", "idem", "pool", "rate")
+}
+# The budgets that evict when they are full, and a call that takes a kilobyte of each.
+BALLAST = {
+    "ring": "ring_admit('ballast', n::text, n, repeat('b', 1000))",
+    "rate": "rate_adjust(rpad(n::text, 1000), 100, '1 day', 1)",
+}
 SIGNALLED = ("query cancel", "statement_timeout", "pg_terminate_backend")
 
 # Gives everything back by the ordinary calls: reset would hide a leak.
@@ -28,6 +35,7 @@ DRAIN = """
     SELECT morphreg.pool_withdraw('churn', node::text) FROM generate_series(0, 50) AS node;
     SELECT morphreg.pool_drop(identity) FROM morphreg.pools;
     SELECT morphreg.idem_forget(key, namespace) FROM morphreg.idem_keys;
+    SELECT morphreg.rate_adjust(key, 1, '1 day', -9007199254740992) FROM morphreg.rates;
 """
 
 
@@ -54,7 +62,7 @@ class Round:
             if crash:
                 self.harass(seconds / 4)
                 self.crash(crash)
-            for primitive in ("directory", "ring", "idempotency", "pool"):
+            for primitive in ("directory", "ring", "idempotency", "pool", "rate"):
                 self.fill(primitive)
             self.harass(seconds * 3 / 4 if crash else seconds)
         finally:
@@ -108,16 +116,16 @@ class Round:
     def fill(self, primitive):
         """Keeps a budget full for a while under the running load."""
         control = self.server.control
-        if primitive == "ring":
+        if primitive in BALLAST:
             evicted = (
-                "SELECT value FROM morphreg.stats WHERE primitive = 'ring' AND metric = 'evicted'"
+                "SELECT value FROM morphreg.stats"
+                f" WHERE primitive = '{primitive}' AND metric = 'evicted'"
             )
             before, calls = control.one(evicted), 400
             control.run(
-                "SELECT count(morphreg.ring_admit('ballast', n::text, n, repeat('b', 1000)))"
-                f" FROM generate_series(1, {calls}) n"
+                f"SELECT count(morphreg.{BALLAST[primitive]}) FROM generate_series(1, {calls}) n"
             )
-            require(control.one(evicted) > before, "a full ring budget evicts")
+            require(control.one(evicted) > before, f"a full {primitive} budget evicts")
         else:
             control.run("BEGIN")
             calls = control.one(f"SELECT fill('{primitive}')")

@@ -14,7 +14,7 @@ CREATE FUNCTION place_order(order_key jsonb) RETURNS jsonb LANGUAGE sql AS $$
 $$;
 
 -- A backend that serves a client is mostly idle. This one stays inside the
--- extension, so that a signal lands there. It makes ten calls a lap.
+-- extension, so that a signal lands there. It makes twelve calls a lap.
 CREATE PROCEDURE churn(laps int, agent text) LANGUAGE plpgsql AS $$
 DECLARE
 	name text;
@@ -32,6 +32,8 @@ BEGIN
 			PERFORM morphreg.pool_withdraw('churn', name);
 			held := (morphreg.idem_begin(name, namespace => 'churn', retry => true, ttl => '5 ms', durable => lap % 2 = 0)).ticket;
 			PERFORM morphreg.idem_complete(held, to_jsonb(repeat('r', lap % 9 * 70))) WHERE held IS NOT NULL;
+			PERFORM morphreg.rate_take(rpad(name, lap % 9 * 70 + 2), 20, '20 ms', lap % 8, max_delay => '5 ms');
+			PERFORM morphreg.rate_adjust(rpad(name, lap % 9 * 70 + 2), 20, '30 ms', lap % 9 - 4);
 			INSERT INTO appends SELECT agent, seq FROM morphreg.chain_append('event', agent, name);
 			IF lap % 7 = 0 THEN
 				RAISE SQLSTATE 'UNDO1';

@@ -3,6 +3,7 @@
 from models.chain import Chains
 from models.directory import Directory
 from models.envelopes import Envelopes
+from models.rate import Rates
 from models.ring import Rings
 from models.ring_overflow import OverflowingMemory, OverflowingRings
 from models.scheduling import Scheduling
@@ -15,4 +16,5 @@ MODELS = {
     "chain": Chains,
     "idempotency": Envelopes,
     "pool": Scheduling,
+    "rate": Rates,
 }

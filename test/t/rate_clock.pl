@@ -95,6 +95,14 @@ subtest 'a fraction survives another limit' => sub {
 	is(take(q{'b', 1, '4s'}), 'f 3 0 3', 'and back again');
 };
 
+subtest 'a record goes early after a refund, or at a higher rate' => sub {
+	$node->run(q{SELECT reset(), rate_adjust('refund', 1, '1s', 30, 100), rate_adjust('faster', 1, '1s', 30, 100)});
+	$node->run(q{SELECT rate_adjust('refund', 1, '1s', -29, 100), rate_adjust('faster', 31, '1s', 1, 100)});
+	is($node->metric('rate', 'entries'), 2, 'neither bucket is full');
+	let_pass($SECOND);
+	is($node->metric('rate', 'entries'), 0, 'until a second later');
+};
+
 subtest 'setting the time of day changes no bucket' => sub {
 	take(q{'c', 10, '10s', 10});
 	set_time_of_day(-$DAY);

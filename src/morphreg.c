@@ -60,5 +60,6 @@ _PG_init(void)
 	idempotency_init();
 	pool_init();
 	scheduler_init();
+	rate_init();
 	MarkGUCPrefixReserved("morphreg");
 }

@@ -9,6 +9,7 @@ extern void chain_init(void);
 extern void directory_init(void);
 extern void idempotency_init(void);
 extern void pool_init(void);
+extern void rate_init(void);
 extern void ring_init(void);
 extern void scheduler_init(void);
 

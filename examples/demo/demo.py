@@ -1,10 +1,11 @@
-"""Five races between real connections, one for each primitive. Run it with `make demo`."""
+"""Six races between real connections, one for each primitive. Run it with `make demo`."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from clients import Client, connect, race, report, row, scene, value, wait_for_waiters
 from psycopg.types.json import Jsonb
+from quota import quota
 
 CLIENTS = 8
 
@@ -174,9 +175,9 @@ def rate_limit(db: Client) -> None:
 def main() -> None:
     with connect() as db:
         print(f"morphreg on a throwaway PostgreSQL {value(db, 'SHOW server_version')}")
-        for play in (payment, audit_log, document, recent_records, rate_limit):
+        for play in (payment, audit_log, document, recent_records, rate_limit, quota):
             play(db)
-    print("\nEach line was checked against the server. The code is in examples/demo/demo.py.")
+    print("\nEach line was checked against the server. The code is in examples/demo.")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ PG_FUNCTION_INFO_V1(ceiling_instance_acquire);
 PG_FUNCTION_INFO_V1(ceiling_instance_release);
 PG_FUNCTION_INFO_V1(ceiling_pool_open);
 PG_FUNCTION_INFO_V1(ceiling_idem_begin);
+PG_FUNCTION_INFO_V1(ceiling_rate_take);
 
 static Datum
 single_row(FunctionCallInfo fcinfo, Datum *values, bool *nulls)
@@ -74,6 +75,16 @@ ceiling_idem_begin(PG_FUNCTION_ARGS)
 					   CStringGetTextDatum(TICKET "0123456789abcd"), 0, 0,
 					   Int64GetDatum(1)};
 	bool nulls[5] = {[2] = true, [3] = true};
+
+	return single_row(fcinfo, values, nulls);
+}
+
+Datum
+ceiling_rate_take(PG_FUNCTION_ARGS)
+{
+	Datum values[4] = {BoolGetDatum(true), Float8GetDatum(0), Int64GetDatum(99000),
+					   Float8GetDatum(35.123456)};
+	bool nulls[4] = {0};
 
 	return single_row(fcinfo, values, nulls);
 }

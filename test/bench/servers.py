@@ -20,6 +20,7 @@ max_wal_size = 8GB
 checkpoint_timeout = 1h
 autovacuum = off  # the benchmark vacuums between runs, so that no run pays for another
 jit = off
+morphreg.rate_memory = 192MB  # for a million buckets
 """
 
 CEILING_SYMBOLS = {
@@ -30,6 +31,7 @@ CEILING_SYMBOLS = {
     "pool_close": "true",
     "idem_begin": "idem_begin",
     "idem_complete": "true",
+    "rate_take": "rate_take",
 }
 
 

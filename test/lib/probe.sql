@@ -81,6 +81,7 @@ BEGIN
     RETURN (SELECT string_agg(line, E'\n' ORDER BY line) FROM (
         SELECT r::text FROM morphreg.instances AS r
         UNION ALL SELECT r::text FROM morphreg.rings AS r
+        UNION ALL SELECT (key, rate, burst, remaining)::text FROM morphreg.rates WHERE reset_after > 600
         UNION ALL SELECT r::text FROM morphreg.idem_keys AS r
         UNION ALL SELECT r::text FROM morphreg.idem_receipts AS r
         UNION ALL SELECT r::text FROM morphreg.pools AS r

@@ -12,6 +12,7 @@ INSERT INTO levels VALUES
         instance_unfile, instance_update, instance_release, instance_find, instance_lookup,
         instance_keys, instance_count,
         ring_admit, ring_snapshot, ring_resolve, ring_forget, ring_clear, ring_observe,
+        rate_take, rate_adjust,
         chain_lock, chain_try_lock, chain_append, chain_head, chain_verify, chain_records,
         chain_heads,
         idem_begin, idem_complete, idem_fail, idem_release, idem_run, idem_lookup,
@@ -21,7 +22,7 @@ INSERT INTO levels VALUES
         pool_surface_waits, pools, pool_sessions, pool_sessions_rows, pool_holds,
         pool_holds_rows, pool_placements, pool_placements_rows, pool_nodes, pool_nodes_rows}'),
     (3, 'admin', '{reset, idem_forget, instance_evict, pool_evict, instances, instances_rows,
-        rings, rings_rows, idem_keys, idem_keys_rows}'),
+        rings, rings_rows, rates, rates_rows, idem_keys, idem_keys_rows}'),
     (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts,
         chain_refuse_change}');
 

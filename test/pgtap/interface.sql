@@ -110,6 +110,11 @@ pool_surface_waits(run text)
     -> SETOF (node text, identity text, kind text, message text, blocking boolean, hold jsonb);
 pool_describe(hold jsonb) -> text;
 
+rate_take(key text, rate bigint, period interval, cost bigint DEFAULT 1, burst bigint DEFAULT NULL,
+        max_delay interval DEFAULT '0')
+    -> (allowed boolean, delay double precision, remaining bigint, reset_after double precision);
+rate_adjust(key text, rate bigint, period interval, cost bigint, burst bigint DEFAULT NULL) -> bigint;
+
 renew(ticket text, lease interval) -> boolean;
 guard(ticket text) -> boolean;
 reset(primitive text DEFAULT NULL) -> bigint;
@@ -150,6 +155,7 @@ SELECT bag_has('SELECT name, columns FROM relations', $$VALUES
     ('instances', 'id, type, key, owner, attachments, hydration, state, version, created_at'),
     ('access_levels', 'kind, object, privilege, level, levels'),
     ('rings', 'namespace, actor, entries, touched_at'),
+    ('rates', 'key, rate, period_seconds, burst, remaining, reset_after'),
     ('chain_records',
      'chain, agent_id, thread_key, seq, thread_id, content, created_at, prev_hash, hash'),
     ('chain_heads', 'chain, agent_id, thread_key, seq, hash'),

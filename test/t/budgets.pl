@@ -24,7 +24,7 @@ CREATE FUNCTION value(n bigint) RETURNS jsonb RETURN ('{"worker": "' || lpad(n::
 SQL
 
 cmp_ok($node->value(q{SELECT sum(value) FROM stats WHERE metric = 'memory_limit'}),
-	'<=', 192 * 1024 * 1024, 'the budgets total at most 192 MB');
+	'<=', 200 * 1024 * 1024, 'the budgets total at most 200 MB');
 
 $node->run(<<'SQL');
 SELECT count(instance_settle(ticket, true))

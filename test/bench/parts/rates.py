@@ -8,6 +8,7 @@ from typing import Any
 import psycopg
 import servers
 from in_server import REPEATS, microseconds, prepare_calls
+from report import heading, judged, row
 from throughput import CLIENTS, median_of, median_ratio, pgbench, redis_load, rotated
 from workloads import Workload
 
@@ -116,3 +117,9 @@ def measure(db: Connection, options: Namespace) -> Iterator[Figure]:
     db.execute("SELECT morphreg.reset('rate')")
     yield from over_a_socket(db, options)
     yield from costs(db, options)
+
+
+def run(db: Connection, options: Namespace) -> None:
+    heading("Rate limits", "Result")
+    for label, value, target in measure(db, options):
+        row(label, judged(value, **target))

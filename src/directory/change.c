@@ -170,7 +170,8 @@ directory_settle(Scope scope, Bytes text, bool succeeded, Bytes state)
 			return false;
 		first = instance_of(ticket)->hydration == HYDRATION_PENDING;
 		if (first)
-			lease_record_will_change(part, scope, instance_id(instance_of(ticket)), NO_BYTES, 0);
+			lease_record_will_change(part, scope, instance_id(instance_of(ticket)),
+									 NO_BYTES, 0);
 		if (first && succeeded)
 			stored = offer_success(part, instance_of(ticket), state);
 		else if (first)
@@ -214,7 +215,8 @@ directory_update(Scope scope, Bytes text, Bytes state, const int64 *if_version)
 				replace_state(part, instance, &settlement->state);
 			replace_state(part, instance, &blob);
 			version = instance->version;
-			lease_record_will_change(part, scope, instance_id(instance), state, version);
+			lease_record_will_change(part, scope, instance_id(instance), state,
+									 version);
 			partition_unlock(part);
 			return version;
 		}
@@ -327,7 +329,8 @@ directory_promote(Scope scope, Bytes text, Bytes key)
 		/* If this fails, the abort unfiles the instance. */
 		if (moved)
 		{
-			lease_record_will_change(to, scope, instance_id(instance_of(ticket)), NO_BYTES, 0);
+			lease_record_will_change(to, scope, instance_id(instance_of(ticket)),
+									 NO_BYTES, 0);
 			leases_succeed(to, ticket, 0, leases_cutoff(to));
 		}
 		partition_unlock(to);

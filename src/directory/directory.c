@@ -76,7 +76,8 @@ instance_labels(Bytes owner)
 {
 	Bytes labels[NUM_LABELS] = {owner, bytes_of_cstring(application_name)};
 
-	return owner.data || labels[LABEL_APPLICATION].len ? bytes_pack(labels, NUM_LABELS) : NO_BYTES;
+	return owner.data || labels[LABEL_APPLICATION].len ? bytes_pack(labels, NUM_LABELS)
+													   : NO_BYTES;
 }
 
 static Attempt
@@ -202,7 +203,8 @@ directory_acquire(const InstanceRequest *request, InstanceInfo *info)
 		leases_prepare(name.space);
 	}
 	else
-		leases_load(&directory_leases, &(LeaseName){name.space, request->type, request->key});
+		leases_load(&directory_leases,
+					&(LeaseName){name.space, request->type, request->key});
 	part = partition_for(&directory_store, &name);
 
 	/* Leases that have lapsed in other partitions may be all that is in the way. */
@@ -228,7 +230,9 @@ static void
 lease_moved(Partition *part, Ticket *ticket)
 {
 	instance_wake_first(part, instance_of(ticket), ticket->lease.key);
-	if ((ticket->role & ROLE_HOST) || ((ticket->role & ROLE_CREATOR) && instance_of(ticket)->hydration != HYDRATION_HEALTHY))
+	if ((ticket->role & ROLE_HOST) ||
+		((ticket->role & ROLE_CREATOR) &&
+		 instance_of(ticket)->hydration != HYDRATION_HEALTHY))
 		instance_wake_watchers(instance_of(ticket), ticket->lease.key);
 }
 
@@ -243,16 +247,19 @@ sight(Partition *part, Ticket *ticket, Sighting *sighting)
 	if (hydration == HYDRATION_POISONED || instance->filing >= FILING_FENCED)
 		sighting->status = STATUS_UNFILED;
 	else
-		sighting->status = hydration == HYDRATION_PENDING ? STATUS_PENDING : STATUS_HELD;
+		sighting->status =
+			hydration == HYDRATION_PENDING ? STATUS_PENDING : STATUS_HELD;
 
 	/* Of the other tickets only the creator's matters, and it is the first. */
 	if (sighting->watches && sighting->status != STATUS_UNFILED)
 	{
-		bool matters = (first->role & ROLE_HOST) || ((first->role & ROLE_CREATOR) && hydration == HYDRATION_PENDING);
+		bool matters = (first->role & ROLE_HOST) ||
+					   ((first->role & ROLE_CREATOR) && hydration == HYDRATION_PENDING);
 
 		instance->watched = true;
-		watch_channel(instance->handle.id,
-					  matters && timer_is_armed(&first->lease) ? first->lease.key : NEVER);
+		watch_channel(instance->handle.id, matters && timer_is_armed(&first->lease)
+											   ? first->lease.key
+											   : NEVER);
 	}
 }
 
@@ -313,7 +320,8 @@ directory_unfile(Scope scope, Bytes text)
 		return false;
 	filed = instance_of(ticket)->filing == FILING_FILED;
 	if (filed)
-		lease_record_will_change(part, scope, instance_id(instance_of(ticket)), NO_BYTES, 0);
+		lease_record_will_change(part, scope, instance_id(instance_of(ticket)),
+								 NO_BYTES, 0);
 	instance_unfile(part, instance_of(ticket));
 	partition_unlock(part);
 	return filed;
@@ -411,7 +419,8 @@ directory_lookup(Scope scope, Bytes type, Bytes key, InstanceInfo *info)
 	leases_load(&directory_leases, &(LeaseName){scope, type, key});
 	instance = entry_find(partition_lock(part), &name);
 	found = instance != NULL && instance->filing == FILING_FILED &&
-			instance->hydration != HYDRATION_POISONED && instance_describe(part, instance, info);
+			instance->hydration != HYDRATION_POISONED &&
+			instance_describe(part, instance, info);
 	partition_unlock(part);
 	return found;
 }

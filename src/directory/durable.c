@@ -18,7 +18,8 @@
 static HashedName
 entry_name_for(const LeaseName *name, NameBuffer *buffer)
 {
-	HashedName hashed = make_pair_name(KIND_KEYED, name->scope, name->name, name->key, buffer);
+	HashedName hashed =
+		make_pair_name(KIND_KEYED, name->scope, name->name, name->key, buffer);
 
 	hashed.hash ^= (uint64) name->private_id << 32;
 	return hashed;
@@ -53,7 +54,8 @@ locate(Partition *part, Ticket *ticket, NameBuffer *buffer)
 {
 	const Instance *instance = instance_of(ticket);
 
-	return (LeasePlace){instance_lease_name(part, instance, buffer), instance_id(instance)};
+	return (LeasePlace){instance_lease_name(part, instance, buffer),
+						instance_id(instance)};
 }
 
 static void
@@ -117,7 +119,8 @@ restored_hydration(int64 flags, int64 roles)
 		return HYDRATION_NONE;
 	if (flags & RECORD_HEALTHY)
 		return HYDRATION_HEALTHY;
-	return (flags & RECORD_POISONED) || !(roles & ROLE_CREATOR) ? HYDRATION_POISONED : HYDRATION_PENDING;
+	return (flags & RECORD_POISONED) || !(roles & ROLE_CREATOR) ? HYDRATION_POISONED
+																: HYDRATION_PENDING;
 }
 
 /* NULL if memory is full.  What has been promised is not subject to max_instances. */
@@ -134,7 +137,8 @@ restore_instance(Partition *part, Scope scope, const LeaseRow *row, int64 roles)
 	if (instance == NULL)
 		return NULL;
 	if (!blob_store(part->arena, &instance->state, row->state) ||
-		!blob_store(part->arena, &instance->labels, bytes_pack_into(packed, row->labels, NUM_LABELS)))
+		!blob_store(part->arena, &instance->labels,
+					bytes_pack_into(packed, row->labels, NUM_LABELS)))
 	{
 		instance_free(part, instance);
 		return NULL;
@@ -145,7 +149,8 @@ restore_instance(Partition *part, Scope scope, const LeaseRow *row, int64 roles)
 	instance->hosted = (row->flags & RECORD_HOSTED) != 0;
 	instance->hydration = restored_hydration(row->flags, roles);
 	if (key_is_taken || (row->flags & RECORD_LOST_NAME) ||
-		(instance->hosted && !(roles & ROLE_HOST) && instance->hydration != HYDRATION_POISONED))
+		(instance->hosted && !(roles & ROLE_HOST) &&
+		 instance->hydration != HYDRATION_POISONED))
 		instance_unfile(part, instance);
 	store_grow(&directory_store, PG_UINT32_MAX);
 	store_count(&directory_store, METRIC_ENTRIES, 1);
@@ -161,7 +166,8 @@ restore(Partition *part, const TicketRequest *request, const LeaseRow *row,
 
 	if (ticket == NULL)
 		return NULL;
-	if (instance == NULL && (instance = restore_instance(part, request->scope, record, roles)) == NULL)
+	if (instance == NULL &&
+		(instance = restore_instance(part, request->scope, record, roles)) == NULL)
 	{
 		block_free(part->arena, ticket, my_account);
 		return NULL;

@@ -163,7 +163,8 @@ instance_poison(Partition *part, Instance *instance)
 Instance *
 instance_lock(Scope scope, int64 id, Partition **part)
 {
-	Handle *handle = handle_lock(&directory_store, HANDLE_RECORD, scoped_id(scope, id), part);
+	Handle *handle =
+		handle_lock(&directory_store, HANDLE_RECORD, scoped_id(scope, id), part);
 
 	return handle ? record_of(Instance, handle, handle) : NULL;
 }

@@ -15,7 +15,7 @@ enum
 {
 	KIND_CENSUS,
 	KIND_TYPE,
-	KIND_KEYED,	 /* an instance that occupies its (type, key) */
+	KIND_KEYED,	  /* an instance that occupies its (type, key) */
 	KIND_KEYLESS, /* any other instance */
 	KIND_BOOK
 };
@@ -79,8 +79,9 @@ typedef struct Instance
 	uint8 filing;
 	bool evicted; /* and here only until its guards end */
 	bool hosted : 1;
-	bool watched : 1;	/* by somebody, at some time */
-	bool versions_lost : 1; /* in a restart: some above its own may have been given out */
+	bool watched : 1;		/* by somebody, at some time */
+	bool versions_lost : 1; /* in a restart: some above its own may have been given out
+							 */
 } Instance;
 
 static inline Instance *
@@ -123,7 +124,8 @@ extern Instance *instance_lock(Scope scope, int64 id, Partition **part);
 
 /* durable.c */
 extern LeaseType directory_leases;
-extern LeaseName instance_lease_name(Partition *part, const Instance *instance, NameBuffer *buffer);
+extern LeaseName instance_lease_name(Partition *part, const Instance *instance,
+									 NameBuffer *buffer);
 
 /* directory.c */
 extern Hydration visible_hydration(const Instance *instance);

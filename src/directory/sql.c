@@ -281,7 +281,8 @@ list_instance(Partition *part, void *handle, void *arg)
 	Listing *listing = arg;
 	InstanceInfo info;
 
-	if (instance->entry.space == listing->scope && instance_describe(part, instance, &info))
+	if (instance->entry.space == listing->scope &&
+		instance_describe(part, instance, &info))
 	{
 		Row *row = listing_row(listing);
 		TimestampTz last = last_lapse(instance);

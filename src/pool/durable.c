@@ -29,7 +29,8 @@ locate(Partition *part, Ticket *ticket, NameBuffer *buffer)
 {
 	const Session *session = session_of(ticket);
 	const Entry *pool = &session->pool->cached.entry;
-	bool is_known = session->kind != SESSION_REQUEST || ((const Request *) session)->was_reported;
+	bool is_known =
+		session->kind != SESSION_REQUEST || ((const Request *) session)->was_reported;
 
 	return (LeasePlace){{pool->space, entry_name(part, pool, buffer).bytes},
 						is_known ? session->fence : 0,
@@ -65,9 +66,11 @@ restore_session(Partition *part, Pool *pool, const LeaseRow *row)
 	Slot *slot = NULL;
 
 	/* A newer session of the branch keeps its name. */
-	if (kind == SESSION_SHARED && (!row->key.data || session_to_resume(part, pool, row->key, true)))
+	if (kind == SESSION_SHARED &&
+		(!row->key.data || session_to_resume(part, pool, row->key, true)))
 		kind = SESSION_PLAIN;
-	session = session_alloc(part, pool, kind, kind == SESSION_REQUEST ? row->labels[ROW_NODE] : row->key);
+	session = session_alloc(part, pool, kind,
+							kind == SESSION_REQUEST ? row->labels[ROW_NODE] : row->key);
 	if (session == NULL)
 		return NULL;
 	if (row->slot > 0 && !slot_restore(part, pool, (int32) row->slot, &slot))
@@ -87,11 +90,16 @@ restore_session(Partition *part, Pool *pool, const LeaseRow *row)
 }
 
 static Ticket *
-restore(Partition *part, const TicketRequest *request, const LeaseRow *row, const LeaseRow *record, int64 roles)
+restore(Partition *part, const TicketRequest *request, const LeaseRow *row,
+		const LeaseRow *record, int64 roles)
 {
 	Pool *pool = pool_find_or_create_unread(part, request->scope, row->name);
-	Bytes labels[NUM_LABELS] = {[LABEL_NODE] = row->labels[ROW_NODE], [LABEL_RUN] = row->labels[ROW_RUN], [LABEL_BRANCH] = row->key};
-	bool has_labels = row->flags != SESSION_REQUEST && (labels[LABEL_NODE].data || labels[LABEL_RUN].data || labels[LABEL_BRANCH].data);
+	Bytes labels[NUM_LABELS] = {[LABEL_NODE] = row->labels[ROW_NODE],
+								[LABEL_RUN] = row->labels[ROW_RUN],
+								[LABEL_BRANCH] = row->key};
+	bool has_labels = row->flags != SESSION_REQUEST &&
+					  (labels[LABEL_NODE].data || labels[LABEL_RUN].data ||
+					   labels[LABEL_BRANCH].data);
 	Bytes application = row->labels[ROW_APPLICATION];
 	char packed[NUM_LABELS * (sizeof(uint32) + MAX_NAME_BYTES)];
 	Grant grant = {request};
@@ -99,7 +107,9 @@ restore(Partition *part, const TicketRequest *request, const LeaseRow *row, cons
 
 	if (pool == NULL)
 		return NULL;
-	if (grant_reserve(part, &grant, has_labels ? bytes_pack_into(packed, labels, NUM_LABELS) : NO_BYTES))
+	if (grant_reserve(part, &grant,
+					  has_labels ? bytes_pack_into(packed, labels, NUM_LABELS)
+								 : NO_BYTES))
 	{
 		session = session_find(part, pool, row->fence);
 		if (session == NULL)
@@ -111,7 +121,8 @@ restore(Partition *part, const TicketRequest *request, const LeaseRow *row, cons
 	{
 		grant.ticket->pid = 0;
 		grant.ticket->since = row->since;
-		snprintf(grant.ticket->application, NAMEDATALEN, "%.*s", (int) application.len, application.data ? application.data : "");
+		snprintf(grant.ticket->application, NAMEDATALEN, "%.*s", (int) application.len,
+				 application.data ? application.data : "");
 		pool_ticket_issue(part, grant.ticket, request, session);
 	}
 	pool_tidy(part, pool);

@@ -173,8 +173,9 @@ static Session *
 open_session(const PoolRef *ref, const Applicant *applicant, const Reading *reading)
 {
 	bool is_shared = applicant->share && applicant->branch.data != NULL;
-	Session *session = session_alloc(ref->base.part, ref->pool,
-									 is_shared ? SESSION_SHARED : SESSION_PLAIN, applicant->branch);
+	Session *session =
+		session_alloc(ref->base.part, ref->pool,
+					  is_shared ? SESSION_SHARED : SESSION_PLAIN, applicant->branch);
 	Slot *slot = NULL;
 
 	if (session == NULL)
@@ -217,8 +218,8 @@ describe_opening(const Session *session)
 
 /* Joins the session, or opens one if it is NULL.  False if memory is full. */
 static bool
-grant(const PoolRef *ref, const Applicant *applicant, Grant *pending,
-	  Bytes labels, Session *session, const Reading *reading, Opening *opening)
+grant(const PoolRef *ref, const Applicant *applicant, Grant *pending, Bytes labels,
+	  Session *session, const Reading *reading, Opening *opening)
 {
 	if (!grant_reserve(ref->base.part, pending, labels))
 		return false;
@@ -312,7 +313,10 @@ claim_slot(const PoolRef *ref, Slot *slot, const TicketRequest *request,
 {
 	Partition *part = ref->base.part;
 	Grant pending = {request};
-	Session *session = grant_reserve(part, &pending, NO_BYTES) ? session_alloc(part, ref->pool, SESSION_MAINTENANCE, NO_BYTES) : NULL;
+	Session *session =
+		grant_reserve(part, &pending, NO_BYTES)
+			? session_alloc(part, ref->pool, SESSION_MAINTENANCE, NO_BYTES)
+			: NULL;
 
 	if (session == NULL)
 	{

@@ -7,7 +7,10 @@
 #include "pool/records.h"
 #include "primitives.h"
 
-StaticAssertDecl(sizeof(Pool) <= POOL_BLOCK_SIZE && sizeof(PoolTicket) <= POOL_BLOCK_SIZE && sizeof(Request) <= POOL_BLOCK_SIZE, "every record must fit in a block");
+StaticAssertDecl(sizeof(Pool) <= POOL_BLOCK_SIZE &&
+					 sizeof(PoolTicket) <= POOL_BLOCK_SIZE &&
+					 sizeof(Request) <= POOL_BLOCK_SIZE,
+				 "every record must fit in a block");
 
 typedef struct Purge
 {

@@ -19,7 +19,7 @@ typedef struct Reading
 	int32 slots;
 	int32 idle;
 	int32 maintaining;
-	int32 overflow; /* or UNLIMITED */
+	int32 overflow;		   /* or UNLIMITED */
 	int64 overflow_in_use; /* with the weights of requests */
 } Reading;
 
@@ -29,9 +29,9 @@ typedef struct Capacity
 	int32 in_use;
 	int32 promised;
 	int32 waiting; /* callers and requests */
-	int32 room;	  /* for new sessions, whoever it is promised to */
-	int32 admits; /* what is left of it after promises and waiters */
-	bool closed;  /* by another transaction's uncommitted drop */
+	int32 room;	   /* for new sessions, whoever it is promised to */
+	int32 admits;  /* what is left of it after promises and waiters */
+	bool closed;   /* by another transaction's uncommitted drop */
 } Capacity;
 
 /* Who asks, of which pool.  All but scope and identity may be NULL. */
@@ -76,7 +76,8 @@ extern bool pool_maintain(const Applicant *applicant, const TicketRequest *ticke
 extern Capacity pool_capacity(const Applicant *applicant, bool *admitted);
 
 /* queue.c */
-extern int64 pool_enqueue(const Applicant *applicant, const TicketRequest *ticket, int64 priority, int32 weight);
+extern int64 pool_enqueue(const Applicant *applicant, const TicketRequest *ticket,
+						  int64 priority, int32 weight);
 
 /* session.c */
 extern bool pool_close(Scope scope, Bytes ticket);

@@ -31,13 +31,16 @@ ticket_of(Request *request)
 static bool
 goes_before(const Request *request, int64 priority, int64 arrival)
 {
-	return request->priority != priority ? request->priority > priority : request->arrival < arrival;
+	return request->priority != priority ? request->priority > priority
+										 : request->arrival < arrival;
 }
 
 static int
 compare_turns(const pairingheap_node *a, const pairingheap_node *b, void *arg)
 {
-	return goes_before(request_of(a), request_of(b)->priority, request_of(b)->arrival) ? 1 : -1;
+	return goes_before(request_of(a), request_of(b)->priority, request_of(b)->arrival)
+			   ? 1
+			   : -1;
 }
 
 static void
@@ -70,7 +73,8 @@ bool
 request_precedes(const Queue *queue, int64 arrival)
 {
 	return timer_is_armed(&queue->resume) ||
-		   (queue->by_turn != NULL && goes_before(request_of(queue->by_turn), 0, arrival));
+		   (queue->by_turn != NULL &&
+			goes_before(request_of(queue->by_turn), 0, arrival));
 }
 
 /* For one that starts, or whose ticket has ended. */
@@ -92,9 +96,11 @@ static bool
 could_ever_fit(const Request *request)
 {
 	const Pool *pool = request->session.pool;
-	const Limits *limits = is_claimants(&request->session) ? &pool->draft.limits : &pool->committed;
+	const Limits *limits =
+		is_claimants(&request->session) ? &pool->draft.limits : &pool->committed;
 
-	return limits->overflow == UNLIMITED || request->session.weight <= limits->size + limits->overflow;
+	return limits->overflow == UNLIMITED ||
+		   request->session.weight <= limits->size + limits->overflow;
 }
 
 /* Waiters take their room themselves, so those ahead are only left a place. */
@@ -107,7 +113,8 @@ fits_now(const Request *request)
 	dlist_iter iter;
 
 	dlist_foreach (iter, &pool->queue->waiters)
-		if (goes_before(request, 0, dlist_container(Waiter, link, iter.cur)->arrival) || --spare < 0)
+		if (goes_before(request, 0, dlist_container(Waiter, link, iter.cur)->arrival) ||
+			--spare < 0)
 			break;
 	return spare >= 0;
 }
@@ -131,7 +138,8 @@ start(Partition *part, Request *request)
 static bool
 serve_step(Partition *part, Queue *queue)
 {
-	Request *request = queue->oversize.least ? request_of(&queue->oversize.least->links) : NULL;
+	Request *request =
+		queue->oversize.least ? request_of(&queue->oversize.least->links) : NULL;
 
 	if (request == NULL || !could_ever_fit(request))
 		request = queue->by_turn ? request_of(queue->by_turn) : NULL;
@@ -185,7 +193,8 @@ end_if_queued(Partition *part, void *link, void *pool)
 {
 	Ticket *ticket = &record_of(PoolTicket, pool_link, link)->ticket;
 
-	if (ticket->queued && !((Pool *) pool)->committed.defined && !is_claimants(session_of(ticket)))
+	if (ticket->queued && !((Pool *) pool)->committed.defined &&
+		!is_claimants(session_of(ticket)))
 		ticket_end(part, ticket, TICKET_LOST);
 	return true;
 }
@@ -225,26 +234,33 @@ session_sight(Partition *part, Ticket *ticket, Sighting *sighting)
 	{
 		/* Nobody else may come to notice that a lease ahead has lapsed. */
 		queue->watched = true;
-		watch_channel(channel_of(queue), timer_is_armed(&queue->resume) ? AT_ONCE : pool_first_lapse(part, session->pool));
+		watch_channel(channel_of(queue), timer_is_armed(&queue->resume)
+											 ? AT_ONCE
+											 : pool_first_lapse(part, session->pool));
 	}
-	if (session->kind == SESSION_REQUEST && !ticket->queued && sighting->seen != STATUS_HELD)
+	if (session->kind == SESSION_REQUEST && !ticket->queued &&
+		sighting->seen != STATUS_HELD)
 		report(part, (Request *) session);
 }
 
 /* NULL if memory is full. */
 static Request *
-join(const PoolRef *ref, const Applicant *applicant, Grant *grant, int64 priority, int32 weight)
+join(const PoolRef *ref, const Applicant *applicant, Grant *grant, int64 priority,
+	 int32 weight)
 {
 	Partition *part = ref->base.part;
 	Queue *queue = ref->pool->queue;
 	Capacity capacity = pool_measure(ref->pool);
-	bool must_wait = capacity.room - capacity.promised < weight ||
+	bool must_wait =
+		capacity.room - capacity.promised < weight ||
 		(queue->by_turn != NULL && request_of(queue->by_turn)->priority >= priority);
 	Request *request;
 
-	if ((must_wait && !backlog_may_grow(part->arena, 0)) || !grant_reserve(part, grant, NO_BYTES))
+	if ((must_wait && !backlog_may_grow(part->arena, 0)) ||
+		!grant_reserve(part, grant, NO_BYTES))
 		return NULL;
-	request = (Request *) session_alloc(part, ref->pool, SESSION_REQUEST, applicant->node);
+	request =
+		(Request *) session_alloc(part, ref->pool, SESSION_REQUEST, applicant->node);
 	if (request == NULL)
 	{
 		grant_abandon(part, grant);
@@ -264,7 +280,8 @@ join(const PoolRef *ref, const Applicant *applicant, Grant *grant, int64 priorit
 
 /* Returns the fence, or 0 if the request is queued. */
 int64
-pool_enqueue(const Applicant *applicant, const TicketRequest *ticket, int64 priority, int32 weight)
+pool_enqueue(const Applicant *applicant, const TicketRequest *ticket, int64 priority,
+			 int32 weight)
 {
 	Grant grant = {ticket};
 	Request *request;

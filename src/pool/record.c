@@ -285,7 +285,8 @@ pool_find_or_create_unread(Partition *part, Scope scope, Bytes identity)
 	HashedName name = make_name(KIND_POOL, scope, identity);
 	Pool *pool = entry_find(part, &name);
 
-	if (pool == NULL && (pool = set_up_pool(part, entry_create(part, &name, sizeof(Pool)))) != NULL)
+	if (pool == NULL &&
+		(pool = set_up_pool(part, entry_create(part, &name, sizeof(Pool)))) != NULL)
 		pool->cached.edition = table_edition(&pools) - 1;
 	return pool;
 }

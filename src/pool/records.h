@@ -77,8 +77,8 @@ typedef struct Queue
 	pairingheap_node *by_turn; /* the root is the next request to be served */
 	MinHeap oversize;		   /* by weight; they stand aside until the pool grows */
 	int64 arrivals;			   /* numbers waiters and requests alike */
-	Timer resume;			   /* armed while requests whose turn has come are unserved */
-	bool watched;			   /* for the sake of a request */
+	Timer resume; /* armed while requests whose turn has come are unserved */
+	bool watched; /* for the sake of a request */
 } Queue;
 
 /*
@@ -105,8 +105,8 @@ typedef struct Pool
 	MinHeap idle_by_number;
 	MinHeap idle_by_maintenance;
 	dlist_head tickets;
-	dlist_head branches;   /* least recently used first */
-	EvictionNode disuse;   /* while nothing would be lost with it but warm slots */
+	dlist_head branches; /* least recently used first */
+	EvictionNode disuse; /* while nothing would be lost with it but warm slots */
 } Pool;
 
 /* Named by its number. */
@@ -316,12 +316,15 @@ extern HashedName shared_session_name(const Pool *pool, Bytes branch);
 extern bool grant_reserve(Partition *part, Grant *grant, Bytes labels);
 extern bool grant_abandon(Partition *part, Grant *grant);
 extern void grant_finish(Partition *part, Grant *grant);
-extern void pool_ticket_issue(Partition *part, PoolTicket *ticket, const TicketRequest *request, Session *session);
-extern void pool_ticket_labels(Partition *part, const PoolTicket *ticket, Bytes *labels);
+extern void pool_ticket_issue(Partition *part, PoolTicket *ticket,
+							  const TicketRequest *request, Session *session);
+extern void pool_ticket_labels(Partition *part, const PoolTicket *ticket,
+							   Bytes *labels);
 extern Session *session_find(Partition *part, const Pool *pool, int64 fence);
 extern Session *session_to_resume(Partition *part, Pool *pool, Bytes branch,
 								  bool share);
-extern Session *session_alloc(Partition *part, Pool *pool, SessionKind kind, Bytes name);
+extern Session *session_alloc(Partition *part, Pool *pool, SessionKind kind,
+							  Bytes name);
 extern void session_start(Partition *part, Session *session, Slot *slot, int64 fence);
 extern void session_lease_moved(Partition *part, Ticket *ticket);
 extern void session_ticket_gone(Partition *part, Ticket *ticket);

@@ -99,8 +99,10 @@ pool_measure_for(Pool *pool, const Promise *promise)
 TimestampTz
 pool_first_lapse(Partition *part, Pool *pool)
 {
-	TimestampTz first = pool->queue->nrequests > LEASES_WORTH_READING ? first_timer(part, TIMER_LEASE) :
-		first_lapse(part, &pool->tickets, offsetof(PoolTicket, pool_link));
+	TimestampTz first =
+		pool->queue->nrequests > LEASES_WORTH_READING
+			? first_timer(part, TIMER_LEASE)
+			: first_lapse(part, &pool->tickets, offsetof(PoolTicket, pool_link));
 	dlist_iter iter;
 
 	if (pool->queue->npromises > LEASES_WORTH_READING)
@@ -114,7 +116,8 @@ static void
 wake_first_waiter(Pool *pool, TimestampTz when)
 {
 	if (pool->queue->nwaiters > 0)
-		wake_backend(dlist_head_element(Waiter, link, &pool->queue->waiters)->backend, when);
+		wake_backend(dlist_head_element(Waiter, link, &pool->queue->waiters)->backend,
+					 when);
 }
 
 /* Room may come free at that time.  The first waiter keeps the alarm for them all. */

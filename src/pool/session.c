@@ -30,7 +30,8 @@ session_blocks(const Applicant *applicant)
 					applicant->run.len + applicant->branch.len;
 
 	return 1 + value_blocks(pool_store.arena, labels) +
-		   entry_blocks(&pool_store, sizeof(Session), applicant->branch.len) + 1 + LEASE_BLOCKS - 1;
+		   entry_blocks(&pool_store, sizeof(Session), applicant->branch.len) + 1 +
+		   LEASE_BLOCKS - 1;
 }
 
 /* False if memory is full.  Either issue the ticket and finish, or abandon it. */
@@ -74,7 +75,8 @@ grant_finish(Partition *part, Grant *grant)
 }
 
 void
-pool_ticket_issue(Partition *part, PoolTicket *ticket, const TicketRequest *request, Session *session)
+pool_ticket_issue(Partition *part, PoolTicket *ticket, const TicketRequest *request,
+				  Session *session)
 {
 	dlist_push_tail(&session->pool->tickets, &ticket->pool_link);
 	ticket_issue(part, &ticket->ticket, request, &session->tickets);
@@ -95,7 +97,8 @@ pool_ticket_labels(Partition *part, const PoolTicket *ticket, Bytes *labels)
 Session *
 session_find(Partition *part, const Pool *pool, int64 fence)
 {
-	Handle *handle = handle_find(part, HANDLE_RECORD, scoped_id(pool->cached.entry.space, fence));
+	Handle *handle =
+		handle_find(part, HANDLE_RECORD, scoped_id(pool->cached.entry.space, fence));
 	Session *session = handle ? record_of(Session, handle, handle) : NULL;
 
 	return session != NULL && session->pool == pool ? session : NULL;
@@ -129,10 +132,11 @@ session_alloc(Partition *part, Pool *pool, SessionKind kind, Bytes label)
 {
 	/* Only a shared one is looked up by name.  The rest need only be spread out. */
 	static uint32 nsessions = 0;
-	HashedName name = {.space = (uintptr_t) pool,
-					   .hash = hash_combine(murmurhash32(++nsessions), murmurhash32(MyProcPid)),
-					   .bytes = kind == SESSION_REQUEST && label.data ? label : bytes_of("", 0),
-					   .kind = KIND_SESSION};
+	HashedName name = {
+		.space = (uintptr_t) pool,
+		.hash = hash_combine(murmurhash32(++nsessions), murmurhash32(MyProcPid)),
+		.bytes = kind == SESSION_REQUEST && label.data ? label : bytes_of("", 0),
+		.kind = KIND_SESSION};
 	Session *session;
 
 	if (kind == SESSION_SHARED)
@@ -142,7 +146,8 @@ session_alloc(Partition *part, Pool *pool, SessionKind kind, Bytes label)
 		if (session != NULL)
 			entry_hide(part, &session->entry, KIND_SESSION, session->fence);
 	}
-	session = entry_create(part, &name, kind == SESSION_REQUEST ? sizeof(Request) : sizeof(Session));
+	session = entry_create(part, &name,
+						   kind == SESSION_REQUEST ? sizeof(Request) : sizeof(Session));
 	if (session == NULL)
 		return NULL;
 	session->pool = pool;
@@ -173,7 +178,8 @@ session_start(Partition *part, Session *session, Slot *slot, int64 fence)
 	session->slot = slot;
 	session->fence = fence;
 	count_session(session, 1);
-	handle_add(part, &session->handle, HANDLE_RECORD, scoped_id(session->pool->cached.entry.space, fence));
+	handle_add(part, &session->handle, HANDLE_RECORD,
+			   scoped_id(session->pool->cached.entry.space, fence));
 }
 
 static void

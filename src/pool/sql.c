@@ -115,7 +115,8 @@ pool_enqueue_row(FunctionCallInfo fcinfo, Row *row)
 	int64 fence;
 
 	arg_require(fcinfo, 1, "lease");
-	ticket = new_ticket_request(&pool_store, applicant.scope, LIFETIME_LEASE, arg_period(fcinfo, 1, "lease", 0));
+	ticket = new_ticket_request(&pool_store, applicant.scope, LIFETIME_LEASE,
+								arg_period(fcinfo, 1, "lease", 0));
 	if (weight < 1 || weight > MAX_WEIGHT)
 		reject_argument("weight", "must be from 1 to " CppAsString2(MAX_WEIGHT),
 						"Pass the number of the pool's places that the work takes.");

@@ -33,6 +33,7 @@ CREATE FUNCTION probe.good_value(a probe.arguments) RETURNS text LANGUAGE sql AS
         WHEN 'level' THEN 'user'
         WHEN 'primitive' THEN 'ring'
         WHEN 'role_name' THEN 'pg_checkpoint'
+        WHEN 'seen' THEN '{queued}'
         WHEN 'verb' THEN 'merge'
         WHEN 'result' THEN '{"kept_id": "7d444840-9dc0-11d1-b245-5ffdce74fad2"}'
         WHEN 'wait' THEN '0'

@@ -7,7 +7,7 @@ INSERT INTO levels VALUES
     (0, 'none', '{advisory_key, thread_key, chain_name, ring_admissions, pool_describe,
         check_install}'),
     (1, 'monitor', '{stats, stats_rows, idem_status}'),
-    (2, 'user', '{renew, guard,
+    (2, 'user', '{renew, guard, watch, pool_enqueue, pool_sessions_rows_2, pool_holds_rows_2,
         instance_acquire, instance_attach, instance_create, instance_settle, instance_promote,
         instance_unfile, instance_update, instance_release, instance_find, instance_lookup,
         instance_keys, instance_count,
@@ -22,8 +22,8 @@ INSERT INTO levels VALUES
         pool_surface_waits, pools, pool_sessions, pool_sessions_rows, pool_holds,
         pool_holds_rows, pool_placements, pool_placements_rows, pool_nodes, pool_nodes_rows}'),
     (3, 'admin', '{reset, idem_forget, instance_evict, pool_evict, instances, instances_rows,
-        rings, rings_rows, rates, rates_rows, idem_keys, idem_keys_rows}'),
-    (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts,
+        instances_rows_2, rings, rings_rows, rates, rates_rows, idem_keys, idem_keys_rows}'),
+    (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts, leases,
         chain_refuse_change}');
 
 CREATE VIEW relations AS

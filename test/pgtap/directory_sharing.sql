@@ -79,7 +79,8 @@ SELECT bag_eq($$SELECT instance_keys('many')$$, 'SELECT generate_series(1, 300):
 SELECT is(keys('doc'), '{k}', 'without other types or private instances');
 SELECT is(keys('none'), '{}', 'an unknown type has no keys');
 SELECT is(count(*), 302::bigint, 'the view has every instance') FROM instances;
-SELECT bag_eq('TABLE instances', 'SELECT f.* FROM instances AS i, instance_find(i.id) AS f',
+SELECT bag_eq('SELECT id, type, key, owner, attachments, hydration, state, version, created_at FROM instances',
+              'SELECT f.* FROM instances AS i, instance_find(i.id) AS f',
               'as instance_find shows it');
 
 -- Eviction and reset

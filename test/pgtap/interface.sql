@@ -87,6 +87,9 @@ pool_open(identity text, node text DEFAULT NULL, run text DEFAULT NULL,
         branch text DEFAULT NULL, share boolean DEFAULT false, wait interval DEFAULT '0',
         lease interval DEFAULT NULL, xact boolean DEFAULT false)
     -> (outcome text, ticket text, slot bigint, warm boolean, fence bigint, hold jsonb);
+pool_enqueue(identity text, lease interval, priority bigint DEFAULT 0, weight bigint DEFAULT 1,
+        node text DEFAULT NULL)
+    -> (status text, ticket text, fence bigint);
 pool_close(ticket text) -> boolean;
 pool_maintain(identity text, older_than interval DEFAULT '0', lease interval DEFAULT NULL,
         xact boolean DEFAULT false)
@@ -117,6 +120,8 @@ rate_adjust(key text, rate bigint, period interval, cost bigint, burst bigint DE
 
 renew(ticket text, lease interval) -> boolean;
 guard(ticket text) -> boolean;
+watch(tickets text[], seen text[] DEFAULT NULL, wait interval DEFAULT '0')
+    -> SETOF (n bigint, status text, fence bigint);
 reset(primitive text DEFAULT NULL) -> bigint;
 check_install() -> SETOF (item text, ok boolean, detail text);
 grant_access(role_name text, level text DEFAULT 'user') -> boolean;
@@ -125,7 +130,7 @@ $$, ';') AS entry, btrim(regexp_replace(entry, '\s+', ' ', 'g')) AS line
 WHERE line <> '';
 
 CREATE FUNCTION in_short(declaration text) RETURNS text LANGUAGE sql AS $$
-    SELECT replace(replace(replace(regexp_replace(declaration, '::\w+|TABLE|"', '', 'g'),
+    SELECT replace(replace(replace(regexp_replace(declaration, '::\w+(\[])?|TABLE|"', '', 'g'),
         'timestamp with time zone', 'timestamptz'), '00:00:00', '0'), '00:01:00', '60s')
 $$;
 
@@ -146,13 +151,15 @@ SELECT no_plan();
 SELECT bag_eq(
     $$SELECT in_short(format('%s(%s) -> %s', name, pg_get_function_arguments(oid),
                              pg_get_function_result(oid)))
-      FROM probe.functions WHERE name NOT IN (SELECT name || '_rows' FROM relations)$$,
+      FROM probe.functions
+      WHERE name NOT IN (SELECT name || unnest('{_rows, _rows_2}'::text[]) FROM relations)$$,
     'SELECT signature FROM promised',
     'names, arguments, defaults and results are as promised');
 
 SELECT bag_has('SELECT name, columns FROM relations', $$VALUES
     ('stats', 'primitive, metric, value'),
-    ('instances', 'id, type, key, owner, attachments, hydration, state, version, created_at'),
+    ('instances', 'id, type, key, owner, attachments, hydration, state, version, created_at, '
+                  'application_name, expires_at'),
     ('access_levels', 'kind, object, privilege, level, levels'),
     ('rings', 'namespace, actor, entries, touched_at'),
     ('rates', 'key, rate, period_seconds, burst, remaining, reset_after'),
@@ -162,8 +169,10 @@ SELECT bag_has('SELECT name, columns FROM relations', $$VALUES
     ('idem_keys', 'namespace, key, state, kind, attempt, durable, reserved_at, expires_at'),
     ('pools', 'identity, pool, overflow'),
     ('pool_sessions',
-     'identity, kind, slot, fence, node, run, branch, pid, lifetime, since, expires_at'),
-    ('pool_holds', 'identity, state, position, node, run, branch, pid, since, hold'),
+     'identity, kind, slot, fence, node, run, branch, pid, lifetime, since, expires_at, '
+     'weight, application_name'),
+    ('pool_holds', 'identity, state, position, node, run, branch, pid, since, hold, '
+                   'priority, weight'),
     ('pool_nodes', 'node, run, state, identity, resume_bytes, surfaced_at, asked_at'),
     ('pool_placements', 'identity, node, run, branch, since, expires_at')$$,
     'and so are the columns of tables and views');
@@ -234,7 +243,7 @@ SELECT is_empty(
 SELECT set_eq('SELECT (pg_identify_object(classid, objid, 0)).schema FROM members',
               ARRAY['morphreg'], 'and is in the schema morphreg');
 SELECT set_eq($$SELECT unnest(extconfig) FROM pg_extension WHERE extname = 'morphreg'$$,
-              $$SELECT oid FROM relations WHERE relkind = 'r'$$,
-              'pg_dump is told of every table');
+              $$SELECT oid FROM relations WHERE relkind = 'r' AND name <> 'leases'$$,
+              'pg_dump is told of every table but leases');
 
 SELECT * FROM finish();

@@ -62,10 +62,10 @@ morphreg_guard(PG_FUNCTION_ARGS)
 		guard_ticket(ticket);
 	partition_unlock(part);
 	if (queued)
-		ereport(ERROR, (errcode(ERRCODE_TICKET_ENDED),
-						errmsg("the ticket holds nothing yet"),
-						errdetail("Its request is still queued."),
-						errhint("Roll back, and wait until watch() says that it is held.")));
+		ereport(ERROR,
+				(errcode(ERRCODE_TICKET_ENDED), errmsg("the ticket holds nothing yet"),
+				 errdetail("Its request is still queued."),
+				 errhint("Roll back, and wait until watch() says that it is held.")));
 	PG_RETURN_BOOL(true);
 }
 

@@ -38,12 +38,14 @@ arg_texts(FunctionCallInfo fcinfo, int n, const char *name, int *count)
 	Bytes *texts;
 
 	if (ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) > MAX_TICKETS)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-						errmsg("argument \"%s\" has more than %d elements", name, MAX_TICKETS),
-						errhint("Watch the rest on another connection.")));
+		ereport(ERROR,
+				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				 errmsg("argument \"%s\" has more than %d elements", name, MAX_TICKETS),
+				 errhint("Watch the rest on another connection.")));
 	if (ARR_NDIM(array) > 1)
 		reject_argument(name, "must have one dimension", "Pass a flat array.");
-	deconstruct_array(array, TEXTOID, -1, false, TYPALIGN_INT, &elements, &nulls, count);
+	deconstruct_array(array, TEXTOID, -1, false, TYPALIGN_INT, &elements, &nulls,
+					  count);
 	texts = palloc(*count * sizeof(Bytes));
 	for (int i = 0; i < *count; i++)
 		texts[i] = nulls[i] ? NO_BYTES : bytes_of_datum(elements[i]);
@@ -63,8 +65,9 @@ arg_watched(FunctionCallInfo fcinfo, int *count)
 	if (!PG_ARGISNULL(1))
 		seen = arg_texts(fcinfo, 1, "seen", &nseen);
 	if (seen != NULL && nseen != *count)
-		reject_argument("seen", "must be as long as \"tickets\"",
-						"Pass the last status of each ticket, or NULL for one that has none.");
+		reject_argument(
+			"seen", "must be as long as \"tickets\"",
+			"Pass the last status of each ticket, or NULL for one that has none.");
 
 	watched = palloc(*count * sizeof(Watched));
 	for (int i = 0; i < *count; i++)
@@ -72,11 +75,13 @@ arg_watched(FunctionCallInfo fcinfo, int *count)
 		Store *store = token_issuer(tickets[i]);
 
 		if (store != NULL && store->sight == NULL)
-			reject_argument("tickets", psprintf("has one for %s", store->label),
-							"Wait for a key with the argument \"wait\" of idem_begin().");
+			reject_argument(
+				"tickets", psprintf("has one for %s", store->label),
+				"Wait for a key with the argument \"wait\" of idem_begin().");
 		watched[i] = (Watched){tickets[i], store, {.seen = STATUS_NONE}};
 		if (seen != NULL && seen[i].data != NULL)
-			watched[i].sighting.seen = keyword_position(seen[i], "seen", status_names, NUM_TICKET_STATUSES);
+			watched[i].sighting.seen =
+				keyword_position(seen[i], "seen", status_names, NUM_TICKET_STATUSES);
 	}
 	return watched;
 }
@@ -87,8 +92,9 @@ look_at(Watched *watched, Scope scope, bool watches)
 {
 	Sighting *sighting = &watched->sighting;
 	Partition *part;
-	Ticket *ticket =
-		watched->store ? ticket_lock(watched->store, scope, watched->text, &part) : NULL;
+	Ticket *ticket = watched->store
+						 ? ticket_lock(watched->store, scope, watched->text, &part)
+						 : NULL;
 
 	*sighting = (Sighting){watched->text, sighting->seen, watches, STATUS_ENDED, 0};
 	if (ticket == NULL)
@@ -98,7 +104,8 @@ look_at(Watched *watched, Scope scope, bool watches)
 		if (watches)
 		{
 			ticket->watched = true;
-			watch_channel(channel_of(ticket), timer_is_armed(&ticket->lease) ? ticket->lease.key : NEVER);
+			watch_channel(channel_of(ticket),
+						  timer_is_armed(&ticket->lease) ? ticket->lease.key : NEVER);
 		}
 		part->store->sight(part, ticket, sighting);
 		partition_unlock(part);

@@ -2,9 +2,9 @@
  * book.c
  *	  Durable leases in shared memory.
  *
- * Tickets end in timers and in aborts, where no row can be written.  So a ticket's lease
- * outlives it, as a debt in its name's book, until a commit has recorded the end.  The
- * next holder of the place pays that debt if nobody has; the sweeper pays the rest.
+ * Tickets end in timers and in aborts, where no row can be written.  So a ticket's
+ *lease outlives it, as a debt in its name's book, until a commit has recorded the end.
+ *The next holder of the place pays that debt if nobody has; the sweeper pays the rest.
  */
 #include "postgres.h"
 
@@ -62,7 +62,8 @@ leases_cutoff(Partition *part)
 	return ledger_of(part)->nowed;
 }
 
-/* A stored format: the hash of the primitive, the name and the key, with zero bytes between. */
+/* A stored format: the hash of the primitive, the name and the key, with zero bytes
+ * between. */
 LeaseId
 lease_name_id(const Store *store, const LeaseName *name)
 {
@@ -83,7 +84,8 @@ lease_name_id(const Store *store, const LeaseName *name)
 HashedName
 book_name(const Store *store, Scope scope, const LeaseId *id)
 {
-	return make_name(lease_types[store->number]->book_kind, scope, bytes_of(id, sizeof(LeaseId)));
+	return make_name(lease_types[store->number]->book_kind, scope,
+					 bytes_of(id, sizeof(LeaseId)));
 }
 
 LeaseId
@@ -159,7 +161,8 @@ lease_find(Partition *part, Scope scope, const LeaseId *id)
 Lease *
 lease_lock(Store *store, Scope scope, const LeaseId *id, Partition **part)
 {
-	Lease *lease = (Lease *) handle_lock(store, HANDLE_LEASE, handle_key(scope, id), part);
+	Lease *lease =
+		(Lease *) handle_lock(store, HANDLE_LEASE, handle_key(scope, id), part);
 
 	if (lease == NULL || lease_ids_equal(&lease->id, id))
 		return lease;
@@ -180,7 +183,8 @@ lease_create(Partition *part, Book *book, const LeaseId *id, int64 fence)
 	lease->book = book;
 	book->refs++;
 	ledger_of(part)->nleases++;
-	handle_add(part, &lease->handle, HANDLE_LEASE, handle_key(book->cached.entry.space, id));
+	handle_add(part, &lease->handle, HANDLE_LEASE,
+			   handle_key(book->cached.entry.space, id));
 	return lease;
 }
 
@@ -233,12 +237,14 @@ lease_owe(Partition *part, Lease *lease)
 	lease->owed_number = ++ledger->nowed;
 	dlist_push_tail(&lease->book->owed, &lease->book_link);
 	dlist_push_tail(&ledger->owed, &lease->owed_link);
-	launcher_expect(scope_database(lease->book->cached.entry.space), part->now + SWEEP_DELAY);
+	launcher_expect(scope_database(lease->book->cached.entry.space),
+					part->now + SWEEP_DELAY);
 }
 
 void
 lease_bind(Partition *part, Lease *lease, Ticket *ticket, Lease *record)
 {
+	unlist(part, lease);
 	lease->ticket = ticket;
 	lease->record = record;
 	ticket->durable = lease;
@@ -265,14 +271,16 @@ ticket_ended(Partition *part, Ticket *ticket)
 	}
 }
 
-/* False if memory is full.  Give the blocks to lease_attach() or lease_move(), or free them. */
+/* False if memory is full.  Give the blocks to lease_attach() or lease_move(), or free
+ * them. */
 bool
 lease_reserve(Partition *part, bool durable, Blob *spare)
 {
 	*spare = NO_BLOB;
 	return !durable ||
 		   spare_blocks_take(part->arena, spare,
-							 LEASE_BLOCKS - !lease_types[part->store->number]->describe_record);
+							 LEASE_BLOCKS -
+								 !lease_types[part->store->number]->describe_record);
 }
 
 /* Makes a live ticket durable.  Nothing is written until lease_save(). */
@@ -289,7 +297,8 @@ lease_attach(Partition *part, Ticket *ticket, Bytes text, Blob *spare)
 
 	spare_blocks_use(spare);
 	book = book_find_or_create(part, &place.name);
-	if (type->describe_record && (record = lease_find(part, place.name.scope, &id)) == NULL)
+	if (type->describe_record &&
+		(record = lease_find(part, place.name.scope, &id)) == NULL)
 	{
 		record = lease_create(part, book, &id, place.fence);
 		record->is_record = true;
@@ -315,7 +324,8 @@ move_lease(Partition *from, Partition *to, Lease *lease, Book *book)
 	handle_move(to, &lease->handle);
 }
 
-/* For a private record's one ticket, which now has a name.  Both partitions are locked. */
+/* For a private record's one ticket, which now has a name.  Both partitions are locked.
+ */
 void
 lease_move(Partition *from, Partition *to, Ticket *ticket, Blob *spare)
 {
@@ -343,7 +353,8 @@ void
 lease_record_lost_name(Partition *part, Scope scope, int64 id)
 {
 	LeaseId record_id = lease_record_id(id);
-	Lease *record = ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
+	Lease *record =
+		ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
 
 	if (record != NULL && record->nleases > 0)
 		lease_owe(part, record);

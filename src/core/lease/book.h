@@ -25,8 +25,8 @@ typedef struct Book
 
 /*
  * Stands for the rows with one id: a ticket's or a record's.  It is "owed" while memory
- * knows of an end that the table does not: the ticket's, or that the record has lost its
- * name or its last durable ticket.
+ * knows of an end that the table does not: the ticket's, or that the record has lost
+ * its name or its last durable ticket.
  */
 typedef struct Lease
 {
@@ -53,12 +53,12 @@ typedef struct Lease
 	};
 	union
 	{
-		Duration length;			 /* of a live ticket, in the table; 0 if it is not there */
+		Duration length; /* of a live ticket, in the table; 0 if it is not there */
 		XLogRecPtr written_position; /* with end_is_written */
 	};
 	int32 slot;
-	Edition edition; /* when its last row committed */
-	uint16 pins;	 /* by transactions that will come back to it */
+	Edition edition;  /* when its last row committed */
+	uint16 pins;	  /* by transactions that will come back to it */
 	uint16 inserting; /* of those, the ones that have inserted a row */
 	bool is_record;
 	bool may_have_row;
@@ -92,7 +92,8 @@ extern void book_open(Book *book);
 extern void book_release(Partition *part, Book *book);
 
 extern Lease *lease_find(Partition *part, Scope scope, const LeaseId *id);
-extern Lease *lease_lock(Store *store, Scope scope, const LeaseId *id, Partition **part);
+extern Lease *lease_lock(Store *store, Scope scope, const LeaseId *id,
+						 Partition **part);
 extern Lease *lease_create(Partition *part, Book *book, const LeaseId *id, int64 fence);
 extern void lease_bind(Partition *part, Lease *lease, Ticket *ticket, Lease *record);
 extern void lease_owe(Partition *part, Lease *lease);

@@ -11,7 +11,8 @@
 
 #define DURABLE_LEASES "durable leases"
 
-/* The most blocks that making a ticket durable takes: its lease, a record and a book. */
+/* The most blocks that making a ticket durable takes: its lease, a record and a book.
+ */
 #define LEASE_BLOCKS 3
 
 /* What tickets compete for: a pool's identity, or an instance's type and key. */
@@ -31,7 +32,8 @@ typedef struct LeasePlace
 	int32 slot;	 /* 0 for none */
 } LeasePlace;
 
-/* How a primitive takes part.  All but make_room are called with the partition locked. */
+/* How a primitive takes part.  All but make_room are called with the partition locked.
+ */
 typedef struct LeaseType
 {
 	Store *store;
@@ -48,8 +50,8 @@ typedef struct LeaseType
 	 * Issues the ticket again.  "roles" has the flags of all the record's tickets that
 	 * survive.  NULL if memory is full.
 	 */
-	Ticket *(*restore)(Partition *part, const TicketRequest *request, const LeaseRow *row,
-					   const LeaseRow *record, int64 roles);
+	Ticket *(*restore)(Partition *part, const TicketRequest *request,
+					   const LeaseRow *row, const LeaseRow *record, int64 roles);
 	/* False if nothing could be evicted.  May be NULL. */
 	bool (*make_room)(void);
 
@@ -83,13 +85,15 @@ extern void lease_plan(TicketRequest *request);
 extern bool ticket_extend(Store *store, Scope scope, Bytes text, Duration length);
 
 /* With the partition locked, and shared state consistent: these may throw. */
-extern void lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request, Blob *spare, int32 other_slots);
+extern void lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request,
+						Blob *spare, int32 other_slots);
 extern void lease_save(Partition *part, Ticket *ticket, Duration length);
 extern void lease_give_back(Partition *part, Ticket *ticket);
-extern void leases_succeed(Partition *part, Ticket *ticket, int32 other_slots, uint64 cutoff);
+extern void leases_succeed(Partition *part, Ticket *ticket, int32 other_slots,
+						   uint64 cutoff);
 extern void leases_will_end(Partition *part, const LeaseName *name);
-extern void lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state,
-									 int64 version);
+extern void lease_record_will_change(Partition *part, Scope scope, int64 id,
+									 Bytes state, int64 version);
 
 /* book.c.  With the partition locked; these cannot throw. */
 extern bool lease_reserve(Partition *part, bool durable, Blob *spare);

@@ -37,15 +37,17 @@ read_children(BookRef *ref, Table *table, const LeaseId *parent)
 {
 	LeaseRow row;
 
-	for (lease_rows_scan(table, BY_PARENT, parent); lease_row_next(table, &row, &ref->damaged);)
+	for (lease_rows_scan(table, BY_PARENT, parent);
+		 lease_row_next(table, &row, &ref->damaged);)
 	{
 		if (row.kind != ROW_TICKET && row.kind != ROW_RECORD)
 			continue;
 		if (ref->nrows == ref->max_rows)
 		{
 			ref->max_rows = 2 * ref->max_rows + 4;
-			ref->rows = ref->rows ? repalloc_huge(ref->rows, ref->max_rows * sizeof(LeaseRow))
-								  : palloc(ref->max_rows * sizeof(LeaseRow));
+			ref->rows = ref->rows
+							? repalloc_huge(ref->rows, ref->max_rows * sizeof(LeaseRow))
+							: palloc(ref->max_rows * sizeof(LeaseRow));
 		}
 		ref->rows[ref->nrows++] = row;
 	}
@@ -132,7 +134,8 @@ end_if_deleted(Partition *part, void *link, void *arg)
 	LeaseRow wanted = {.id = lease->id, .kind = ROW_TICKET, .fence = lease->fence};
 
 	/* A row that committed after the edit may be newer than our reading. */
-	if (lease->length > 0 && lease->inserting == 0 && lease->edition != ref->base.edition &&
+	if (lease->length > 0 && lease->inserting == 0 &&
+		lease->edition != ref->base.edition &&
 		(ref->nrows == 0 ||
 		 !bsearch(&wanted, ref->rows, ref->nrows, sizeof(LeaseRow), compare_rows)))
 		ticket_end(part, lease->ticket, TICKET_LOST);
@@ -145,7 +148,8 @@ refresh_book(CacheRef *base)
 {
 	Book *book = (Book *) base->record;
 
-	if (!book->loading && !((BookRef *) base)->damaged && !table_is_being_edited(&lease_table))
+	if (!book->loading && !((BookRef *) base)->damaged &&
+		!table_is_being_edited(&lease_table))
 		walk_list(base->part, &book->live, (Walker){end_if_deleted, base});
 	base->record = entry_find(base->part, &base->name);
 }
@@ -182,7 +186,8 @@ create_survivor(const BookRef *ref, const LeaseRow *row)
 
 /* False if memory is full. */
 static bool
-restore_row(const BookRef *ref, const LeaseRow *row, const LeaseRow *record_row, int64 roles)
+restore_row(const BookRef *ref, const LeaseRow *row, const LeaseRow *record_row,
+			int64 roles)
 {
 	Partition *part = ref->base.part;
 	const LeaseType *type = lease_types[part->store->number];
@@ -244,7 +249,8 @@ restore_rows(const BookRef *ref)
 			bool made_room;
 
 			partition_unlock(part);
-			made_room = store_sweep(part->store) || (type->make_room && type->make_room());
+			made_room =
+				store_sweep(part->store) || (type->make_room && type->make_room());
 			partition_lock(part);
 			if (!made_room)
 				return false;
@@ -267,7 +273,8 @@ unload_lease(Partition *part, void *link, void *arg)
 	return true;
 }
 
-/* All of the name's survivors come into memory, or none: half a pool would admit too many. */
+/* All of the name's survivors come into memory, or none: half a pool would admit too
+ * many. */
 static LoadResult
 install(BookRef *ref)
 {
@@ -374,7 +381,8 @@ read_by_id(Table *table, const LeaseId *id, LeaseRow *merged, bool *damaged)
 	bool found = false;
 	LeaseRow row;
 
-	for (lease_rows_scan(table, BY_ID, id); lease_row_next(table, &row, damaged); found = true)
+	for (lease_rows_scan(table, BY_ID, id); lease_row_next(table, &row, damaged);
+		 found = true)
 		if (row.kind != ROW_TICKET && row.kind != ROW_RECORD)
 			return false;
 		else if (found)
@@ -422,10 +430,11 @@ check_load(Store *store, LoadResult result)
 	if (result == LOAD_NO_ROOM)
 		report_memory_full(store);
 	if (result == LOAD_DAMAGED)
-		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
-						errmsg("a row for this name in \"morphreg.leases\" is not valid"),
-						errhint("Once its holders have stopped, delete the row or call "
-								"morphreg.reset().")));
+		ereport(ERROR,
+				(errcode(ERRCODE_DATA_CORRUPTED),
+				 errmsg("a row for this name in \"morphreg.leases\" is not valid"),
+				 errhint("Once its holders have stopped, delete the row or call "
+						 "morphreg.reset().")));
 }
 
 /* Call it before a name is used. */
@@ -452,7 +461,8 @@ book_is_current(Partition *part, const Book *book)
 	return cache_is_current(&lease_types[part->store->number]->cache, &book->cached);
 }
 
-/* The table has only a ticket's hash, so that is all that a restored one is known by. */
+/* The table has only a ticket's hash, so that is all that a restored one is known by.
+ */
 static pg_noinline Ticket *
 lock_by_hash(Store *store, Scope scope, Bytes text, Partition **part)
 {
@@ -471,7 +481,8 @@ lock_by_hash(Store *store, Scope scope, Bytes text, Partition **part)
 			return NULL;
 		if (lease == NULL)
 			check_load(store, load_by_id(scope, &id));
-		else if (lease->book->loading || (!has_looked && !book_is_current(*part, lease->book)))
+		else if (lease->book->loading ||
+				 (!has_looked && !book_is_current(*part, lease->book)))
 		{
 			name = book_id(*part, lease->book);
 			partition_unlock(*part);
@@ -493,7 +504,8 @@ ticket_lock(Store *store, Scope scope, Bytes text, Partition **part)
 {
 	Ticket *ticket = ticket_lock_by_secret(store, scope, text, part);
 
-	if (likely(ticket != NULL && (ticket->durable == NULL || book_is_current(*part, ticket->durable->book))))
+	if (likely(ticket != NULL && (ticket->durable == NULL ||
+								  book_is_current(*part, ticket->durable->book))))
 		return ticket;
 	if (ticket != NULL)
 		partition_unlock(*part);

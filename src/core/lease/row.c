@@ -31,13 +31,27 @@ enum
 #define NUM_NUMBERS (COLUMN_CHECKSUM - COLUMN_FIRST_NUMBER)
 #define NUM_VALUES (NUM_COLUMNS - COLUMN_FIRST_VALUE)
 
-static const ColumnSpec columns[NUM_COLUMNS] = {
-	{"id", UUIDOID}, {"parent", UUIDOID}, {"serial", INT8OID}, {"life", INT8OID},
-	{"written_at", TIMESTAMPTZOID}, {"microseconds", INT8OID}, {"fence", INT8OID},
-	{"flags", INT8OID}, {"since", TIMESTAMPTZOID}, {"slot", INT8OID}, {"weight", INT8OID},
-	{"version", INT8OID}, {"checksum", INT8OID}, {"kind", TEXTOID}, {"primitive", TEXTOID},
-	{"name", TEXTOID}, {"key", TEXTOID}, {"label1", TEXTOID}, {"label2", TEXTOID},
-	{"label3", TEXTOID}, {"state", JSONBOID}};
+static const ColumnSpec columns[NUM_COLUMNS] = {{"id", UUIDOID},
+												{"parent", UUIDOID},
+												{"serial", INT8OID},
+												{"life", INT8OID},
+												{"written_at", TIMESTAMPTZOID},
+												{"microseconds", INT8OID},
+												{"fence", INT8OID},
+												{"flags", INT8OID},
+												{"since", TIMESTAMPTZOID},
+												{"slot", INT8OID},
+												{"weight", INT8OID},
+												{"version", INT8OID},
+												{"checksum", INT8OID},
+												{"kind", TEXTOID},
+												{"primitive", TEXTOID},
+												{"name", TEXTOID},
+												{"key", TEXTOID},
+												{"label1", TEXTOID},
+												{"label2", TEXTOID},
+												{"label3", TEXTOID},
+												{"state", JSONBOID}};
 
 static const IndexSpec indexes[] = {[BY_ID] = {2, {COLUMN_ID, COLUMN_FIRST_NUMBER}},
 									[BY_PARENT] = {1, {COLUMN_PARENT}}};
@@ -53,8 +67,10 @@ TableSpec lease_table = {.name = "leases",
 const LeaseId ended_rows = {{0}};
 const LeaseId ids_rows = {{[UUID_LEN - 1] = 1}};
 
-static const char *const kind_names[NUM_ROW_KINDS] = {
-	[ROW_TICKET] = "ticket", [ROW_RECORD] = "record", [ROW_ENDED] = "ended", [ROW_IDS] = "ids"};
+static const char *const kind_names[NUM_ROW_KINDS] = {[ROW_TICKET] = "ticket",
+													  [ROW_RECORD] = "record",
+													  [ROW_ENDED] = "ended",
+													  [ROW_IDS] = "ids"};
 
 /* The members of a row, in the order of their columns. */
 typedef struct Fields
@@ -66,10 +82,11 @@ typedef struct Fields
 static Fields
 fields_of(LeaseRow *row)
 {
-	return (Fields){{&row->serial, &row->life, &row->written_at, &row->length, &row->fence,
-					 &row->flags, &row->since, &row->slot, &row->weight, &row->version},
-					{&row->primitive, &row->name, &row->key, &row->labels[0], &row->labels[1],
-					 &row->labels[2], &row->state}};
+	return (Fields){{&row->serial, &row->life, &row->written_at, &row->length,
+					 &row->fence, &row->flags, &row->since, &row->slot, &row->weight,
+					 &row->version},
+					{&row->primitive, &row->name, &row->key, &row->labels[0],
+					 &row->labels[1], &row->labels[2], &row->state}};
 }
 
 LeaseId
@@ -161,7 +178,8 @@ lease_row_next(Table *table, LeaseRow *row, bool *damaged)
 			break;
 
 	for (int i = 0; i < NUM_VALUES; i++)
-		fits &= fields.values[i] == &row->state || fields.values[i]->len <= MAX_NAME_BYTES;
+		fits &=
+			fields.values[i] == &row->state || fields.values[i]->len <= MAX_NAME_BYTES;
 	if (!fits || own_table_int(table, COLUMN_CHECKSUM, -1) != checksum(row))
 	{
 		row->kind = NUM_ROW_KINDS;

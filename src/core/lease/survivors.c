@@ -61,7 +61,8 @@ examine_table(Scope scope, Edition edition)
 		return found;
 	own_table_open(&table, &lease_table, AccessShareLock);
 	recheck_scope();
-	for (lease_rows_scan(&table, BY_ID, &ids_rows); lease_row_next(&table, &row, &damaged);)
+	for (lease_rows_scan(&table, BY_ID, &ids_rows);
+		 lease_row_next(&table, &row, &damaged);)
 		if (row.kind == ROW_IDS)
 			found.id_limit = Max(found.id_limit, row.fence);
 	for (lease_rows_scan(&table, BY_ID, NULL);
@@ -123,7 +124,8 @@ leases_prepare(Scope scope)
 void
 note_all_loaded(Scope scope, Edition edition)
 {
-	if (known.scope != scope || known.edition != edition || table_is_being_edited(&lease_table))
+	if (known.scope != scope || known.edition != edition ||
+		table_is_being_edited(&lease_table))
 		return;
 	known.all_loaded = true;
 	pool_knowledge();
@@ -159,5 +161,6 @@ set_up(void *memory, LWLockPadded *locks, void *arg)
 void
 survivors_init(void)
 {
-	shmem_add((SharedArea){"morphreg_survivors", sizeof(SharedKnowledge), 0, 0, set_up});
+	shmem_add(
+		(SharedArea){"morphreg_survivors", sizeof(SharedKnowledge), 0, 0, set_up});
 }

@@ -68,7 +68,8 @@ refresh_books(const LeaseType *type, Scope scope)
 	do
 	{
 		stale.count = 0;
-		walk_entries(type->store, type->book_kind, scope, (Walker){collect_stale_book, &stale});
+		walk_entries(type->store, type->book_kind, scope,
+					 (Walker){collect_stale_book, &stale});
 		for (int i = 0; i < stale.count; i++)
 			(void) load_book(stale.partitions[i], scope, &stale.ids[i]);
 	} while (stale.count == BATCH_SIZE);
@@ -82,7 +83,8 @@ judge_leftover(Pass *pass, const LeaseRow *row, LoadResult result)
 		return pass->sweeps;
 	pass->complete = false;
 	if (pass->discards != NULL)
-		return row->kind == NUM_ROW_KINDS || lease_type_of(row) == lease_types[pass->discards->number];
+		return row->kind == NUM_ROW_KINDS ||
+			   lease_type_of(row) == lease_types[pass->discards->number];
 	if (row->kind != ROW_TICKET)
 		return false;
 	if (survivor_deadline(row) <= GetCurrentTimestamp())
@@ -95,8 +97,8 @@ judge_leftover(Pass *pass, const LeaseRow *row, LoadResult result)
 static bool
 load_rows(Pass *pass)
 {
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "morphreg survivors",
-												  ALLOCSET_DEFAULT_SIZES);
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "morphreg survivors", ALLOCSET_DEFAULT_SIZES);
 	LeaseId last_parent = ended_rows;
 	LoadResult result = LOAD_DONE;
 	bool in_time = true;
@@ -109,7 +111,8 @@ load_rows(Pass *pass)
 				   pass->sweeps || pass->discards ? RowExclusiveLock : AccessShareLock);
 	lease_rows_scan(&table, BY_PARENT, NULL);
 	old = MemoryContextSwitchTo(scratch);
-	for (; in_time && lease_row_next(&table, &row, &damaged); MemoryContextReset(scratch))
+	for (; in_time && lease_row_next(&table, &row, &damaged);
+		 MemoryContextReset(scratch))
 	{
 		if (row.kind == ROW_ENDED || row.kind == ROW_IDS ||
 			(row.kind != NUM_ROW_KINDS &&
@@ -123,7 +126,8 @@ load_rows(Pass *pass)
 		}
 		if (row.kind != NUM_ROW_KINDS && is_in_memory(pass->scope, &row.id))
 			continue;
-		if (judge_leftover(pass, &row, row.kind == NUM_ROW_KINDS ? LOAD_DAMAGED : result))
+		if (judge_leftover(pass, &row,
+						   row.kind == NUM_ROW_KINDS ? LOAD_DAMAGED : result))
 		{
 			/* Somebody else may load it before the delete commits. */
 			if (pass->discards != NULL)
@@ -165,7 +169,8 @@ leases_load_all(Scope scope)
 	(void) run_pass(&(Pass){.scope = scope, .stop_at = NEVER});
 }
 
-/* Deletes rows of kind ROW_ENDED, with those they stand against.  False if more remain. */
+/* Deletes rows of kind ROW_ENDED, with those they stand against.  False if more remain.
+ */
 static bool
 remove_ended_rows(Scope scope)
 {
@@ -306,7 +311,8 @@ leases_purge(Store *store, Scope pattern, bool dropped)
 	if (!dropped && XactReadOnly)
 	{
 		leases_load_all(pattern);
-		walk_entries(store, type->book_kind, pattern, (Walker){stop_at_book, &has_books});
+		walk_entries(store, type->book_kind, pattern,
+					 (Walker){stop_at_book, &has_books});
 		if (has_books)
 			require_writable(DURABLE_LEASES);
 	}

@@ -3,8 +3,9 @@
  *	  Writing durable leases, as the caller's transaction commits.
  *
  * A call notes its work, and pins what the work is about.  Just before the commit we
- * look at memory again, since a ticket may have ended meanwhile, and write what is still
- * true.  A rollback to a savepoint drops no work: what it undoes, that look will see.
+ * look at memory again, since a ticket may have ended meanwhile, and write what is
+ *still true.  A rollback to a savepoint drops no work: what it undoes, that look will
+ *see.
  *
  * Nobody waits for anybody.  To record that a ticket has ended, we delete its row.  If
  * another transaction is busy with the row, and may yet abort or has yet to commit it,
@@ -47,11 +48,11 @@ typedef struct Work
 	Lease *lease;
 	Book *book;
 
-	Duration length;	   /* WORK_TICKET */
-	Bytes state;		   /* WORK_RECORD: this transaction's last change, if any */
+	Duration length; /* WORK_TICKET */
+	Bytes state;	 /* WORK_RECORD: this transaction's last change, if any */
 	int64 version;
 	Succession succession; /* WORK_SUCCEED */
-	bool may_wait;		   /* WORK_END: one of very many, which others are deleting too */
+	bool may_wait; /* WORK_END: one of very many, which others are deleting too */
 
 	/* What came of it. */
 	bool inserted;
@@ -128,7 +129,8 @@ add_lease_work(Partition *part, WorkKind kind, Lease *lease)
 	return add_work(part, kind, lease, NULL, true);
 }
 
-/* Has the commit write a durable ticket's row, unless one with as long a lease is there. */
+/* Has the commit write a durable ticket's row, unless one with as long a lease is
+ * there. */
 void
 lease_save(Partition *part, Ticket *ticket, Duration length)
 {
@@ -144,7 +146,8 @@ lease_save(Partition *part, Ticket *ticket, Duration length)
 
 	/* A request has no fence while it is queued. */
 	if (lease->fence == 0)
-		lease->fence = lease_types[part->store->number]->locate(part, ticket, &buffer).fence;
+		lease->fence =
+			lease_types[part->store->number]->locate(part, ticket, &buffer).fence;
 	if (lease->fence == 0)
 		return;
 	check_writable(part);
@@ -204,7 +207,8 @@ static bool
 stood_in_way(const Lease *lease, const Succession *holder)
 {
 	return lease->fence != holder->fence &&
-		   (lease->slot == 0 || lease->slot == holder->slot || lease->slot > holder->other_slots);
+		   (lease->slot == 0 || lease->slot == holder->slot ||
+			lease->slot > holder->other_slots);
 }
 
 /* With very many owed, it does not look at them all. */
@@ -252,7 +256,8 @@ leases_succeed(Partition *part, Ticket *ticket, int32 other_slots, uint64 cutoff
 
 /* All of the above, for a ticket that has just been issued with its place. */
 void
-lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request, Blob *spare, int32 other_slots)
+lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request, Blob *spare,
+			int32 other_slots)
 {
 	if (request->durable)
 	{
@@ -263,7 +268,8 @@ lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request, Blob 
 		leases_succeed(part, ticket, other_slots, leases_cutoff(part));
 }
 
-/* Call it before a name's tickets are revoked.  The commit will record all that have ended. */
+/* Call it before a name's tickets are revoked.  The commit will record all that have
+ * ended. */
 void
 leases_will_end(Partition *part, const LeaseName *name)
 {
@@ -275,12 +281,15 @@ leases_will_end(Partition *part, const LeaseName *name)
 	add_work(part, WORK_SUCCEED, NULL, book, true)->succession.cutoff = PG_UINT64_MAX;
 }
 
-/* Call it before the change.  A NULL state says that only flags or the name will change. */
+/* Call it before the change.  A NULL state says that only flags or the name will
+ * change. */
 void
-lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state, int64 version)
+lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state,
+						 int64 version)
 {
 	LeaseId record_id = lease_record_id(id);
-	Lease *record = ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
+	Lease *record =
+		ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
 	Work *work;
 	char *copy;
 
@@ -290,7 +299,8 @@ lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state, in
 	work = add_lease_work(part, WORK_RECORD, record);
 	if (state.data == NULL)
 		return;
-	copy = memcpy(MemoryContextAlloc(TopTransactionContext, state.len), state.data, state.len);
+	copy = memcpy(MemoryContextAlloc(TopTransactionContext, state.len), state.data,
+				  state.len);
 	if (work->state.data != NULL)
 		pfree(unconstify(char *, work->state.data));
 	work->state = bytes_of(copy, state.len);
@@ -307,7 +317,8 @@ typedef struct Collection
 static bool
 collect_end(Partition *part, Lease *lease, Collection *collection)
 {
-	add_lease_work(part, WORK_END, lease)->may_wait = ++collection->count > BATCH_SIZE && !is_sweeper;
+	add_lease_work(part, WORK_END, lease)->may_wait =
+		++collection->count > BATCH_SIZE && !is_sweeper;
 	return !is_sweeper || collection->count < ENDS_PER_BATCH;
 }
 
@@ -319,7 +330,8 @@ collect_from_book(Partition *part, void *link, void *arg)
 
 	if (lease->owed_number > collection->holder->cutoff)
 		return false;
-	return !stood_in_way(lease, collection->holder) || collect_end(part, lease, collection);
+	return !stood_in_way(lease, collection->holder) ||
+		   collect_end(part, lease, collection);
 }
 
 static bool
@@ -413,7 +425,8 @@ replace_rows(Table *table, const LeaseRow *row, bool may_exist)
 	LeaseRow older;
 
 	if (may_exist)
-		for (lease_rows_scan(table, BY_ID, &row->id); lease_row_next(table, &older, &damaged);)
+		for (lease_rows_scan(table, BY_ID, &row->id);
+			 lease_row_next(table, &older, &damaged);)
 			if (supersedes(row, &older))
 				(void) own_table_delete(table, false);
 	lease_row_insert(table, row);
@@ -450,7 +463,8 @@ write_record(Table *table, Partition *part, Work *work)
 	LeaseRow row = new_row(work, ROW_RECORD, record->id, book_id(part, record->book));
 	bool may_exist = record->may_have_row;
 
-	/* The primitive adds the state if the version is not 0, or if its commit sets one. */
+	/* The primitive adds the state if the version is not 0, or if its commit sets one.
+	 */
 	row.version = work->state.data == NULL && !record->has_row;
 	if (record->nleases == 0 || !lease_types[work->store->number]->describe_record(
 									part, work->scope, record->fence, &row))
@@ -473,8 +487,8 @@ write_record(Table *table, Partition *part, Work *work)
 }
 
 /*
- * Deletes the rows with this id that were written before that serial.  Returns how many,
- * or -1 if another transaction is deleting one.
+ * Deletes the rows with this id that were written before that serial.  Returns how
+ * many, or -1 if another transaction is deleting one.
  */
 int
 delete_lease_rows(Table *table, const LeaseId *id, int64 before, bool wait)
@@ -501,8 +515,9 @@ write_end(Table *table, Partition *part, Work *work)
 {
 	Lease *lease = work->lease;
 	Lease seen = *lease;
-	LeaseRow row = seen.is_record ? new_row(work, ROW_RECORD, seen.id, book_id(part, seen.book))
-								  : new_row(work, ROW_ENDED, seen.id, ended_rows);
+	LeaseRow row = seen.is_record
+					   ? new_row(work, ROW_RECORD, seen.id, book_id(part, seen.book))
+					   : new_row(work, ROW_ENDED, seen.id, ended_rows);
 	bool lives_on = seen.is_record && seen.nleases > 0;
 	int ndeleted;
 
@@ -521,7 +536,8 @@ write_end(Table *table, Partition *part, Work *work)
 		return;
 	}
 
-	ndeleted = delete_lease_rows(table, &seen.id, Max(row.serial, -row.serial), work->may_wait);
+	ndeleted = delete_lease_rows(table, &seen.id, Max(row.serial, -row.serial),
+								 work->may_wait);
 	if (seen.inserting > 0 || ndeleted < 0)
 	{
 		/* A record's rows count for nothing without a ticket's, and can wait. */
@@ -559,7 +575,8 @@ do_work(Table *table, Work *work)
 			write_end(table, part, work);
 			break;
 		case WORK_SUCCEED:
-			walk_list(part, &work->book->owed, (Walker){collect_from_book, &collection});
+			walk_list(part, &work->book->owed,
+					  (Walker){collect_from_book, &collection});
 			partition_unlock(part);
 			break;
 	}
@@ -710,8 +727,9 @@ void
 lease_write_init(void)
 {
 	DefineCustomBoolVariable("morphreg.durable_leases",
-							 "Makes leased tickets survive a restart or a failover.", NULL,
-							 &durable_leases, false, PGC_USERSET, 0, NULL, NULL, NULL);
+							 "Makes leased tickets survive a restart or a failover.",
+							 NULL, &durable_leases, false, PGC_USERSET, 0, NULL, NULL,
+							 NULL);
 	txn_listen((TxnListener){.pre_commit = pre_commit,
 							 .commit = commit,
 							 .rollback = roll_back,

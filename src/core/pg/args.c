@@ -145,7 +145,8 @@ keyword_is(Bytes word, const char *keyword)
 
 /* "name" is that of the argument which the word came in. */
 int
-keyword_position(Bytes word, const char *name, const char *const *keywords, int nkeywords)
+keyword_position(Bytes word, const char *name, const char *const *keywords,
+				 int nkeywords)
 {
 	StringInfoData hint;
 

@@ -45,6 +45,7 @@ extern Duration arg_wait(FunctionCallInfo fcinfo, int n, const char *name);
 
 extern Duration interval_duration(const Interval *interval);
 extern bool keyword_is(Bytes word, const char *keyword);
-extern int keyword_position(Bytes word, const char *name, const char *const *keywords, int nkeywords);
+extern int keyword_position(Bytes word, const char *name, const char *const *keywords,
+							int nkeywords);
 
 #endif

@@ -48,7 +48,7 @@ typedef struct IdCounter
 	LWLock *lock;			 /* taken to change the next three, and the file */
 	pg_atomic_uint32 seeded; /* it has been compared with the clock */
 	pg_atomic_uint64 limit;
-	uint64 floor; /* see ids_raise() */
+	uint64 floor;				/* see ids_raise() */
 	pg_atomic_uint32 npromised; /* see ids_promise() */
 	pg_atomic_uint64
 		next pg_attribute_aligned(PG_CACHE_LINE_SIZE); /* 0 until it is read */

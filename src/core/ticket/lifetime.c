@@ -75,7 +75,8 @@ arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg, Store *store, Scope s
 		reject_argument(
 			"lease", "cannot be combined with \"xact\"",
 			"A ticket ends with its lease or with its transaction: pass one.");
-	return new_ticket_request(store, scope, lease > 0 ? LIFETIME_LEASE : lifetime, lease);
+	return new_ticket_request(store, scope, lease > 0 ? LIFETIME_LEASE : lifetime,
+							  lease);
 }
 
 /* For a live ticket, with its partition locked. */

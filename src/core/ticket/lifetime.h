@@ -8,7 +8,8 @@
 #include "core/ticket/ticket.h"
 
 extern void lifetime_init(void);
-extern TicketRequest new_ticket_request(Store *store, Scope scope, Lifetime lifetime, Duration lease);
+extern TicketRequest new_ticket_request(Store *store, Scope scope, Lifetime lifetime,
+										Duration lease);
 extern TicketRequest arg_ticket_request(FunctionCallInfo fcinfo, int lease_arg,
 										Store *store, Scope scope);
 extern void end_connection_tickets(void);

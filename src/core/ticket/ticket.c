@@ -154,7 +154,8 @@ ticket_lock_by_secret(Store *store, Scope scope, Bytes text, Partition **part)
 
 	if (!token_decode(store, text, &key))
 		return NULL;
-	ticket = (Ticket *) handle_lock(store, HANDLE_TICKET, scoped_id(scope, key.id), part);
+	ticket =
+		(Ticket *) handle_lock(store, HANDLE_TICKET, scoped_id(scope, key.id), part);
 	if (ticket == NULL)
 		return NULL;
 	if (ticket->state == TICKET_LIVE && !ticket->restored &&
@@ -185,7 +186,8 @@ ticket_issue(Partition *part, Ticket *ticket, const TicketRequest *request,
 	ticket->state = TICKET_LIVE;
 	ticket->subxid = GetCurrentSubTransactionId();
 	join_set(ticket, set);
-	handle_add(part, &ticket->handle, HANDLE_TICKET, scoped_id(request->scope, request->key.id));
+	handle_add(part, &ticket->handle, HANDLE_TICKET,
+			   scoped_id(request->scope, request->key.id));
 	if (!request->restored)
 		taker_push(TAKEN_IN_TRANSACTION, ticket);
 	if (request->lifetime == LIFETIME_LEASE)

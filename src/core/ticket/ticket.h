@@ -52,7 +52,7 @@ typedef struct Ticket
 	bool queued : 1;   /* it holds nothing yet */
 	bool watched : 1;  /* by somebody, at some time */
 	bool restored : 1; /* so its id and secret are not those in its text */
-	uint8 role; /* the primitive's own */
+	uint8 role;		   /* the primitive's own */
 } Ticket;
 
 /* What a ticket's text encodes. */
@@ -85,7 +85,8 @@ typedef enum TicketStatus
 	STATUS_NONE = NUM_TICKET_STATUSES
 } TicketStatus;
 
-/* One look of watch() at a ticket.  The caller is told of a status that it has not seen. */
+/* One look of watch() at a ticket.  The caller is told of a status that it has not
+ * seen. */
 typedef struct Sighting
 {
 	Bytes text;
@@ -110,7 +111,8 @@ typedef enum TakerList
 extern void ticket_init(void);
 extern uint64 new_ticket_id(void);
 extern Bytes arg_ticket(FunctionCallInfo fcinfo, int n);
-extern Ticket *ticket_lock_by_secret(Store *store, Scope scope, Bytes text, Partition **part);
+extern Ticket *ticket_lock_by_secret(Store *store, Scope scope, Bytes text,
+									 Partition **part);
 extern Ticket *taker_pop(TakerList list, SubTransactionId since, Partition **part);
 extern bool taker_has(TakerList list);
 

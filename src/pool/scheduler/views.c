@@ -64,8 +64,10 @@ morphreg_pool_holds_rows(PG_FUNCTION_ARGS)
 
 	/* Two walks, since a pause in the first may see a pool go. */
 	listing_begin(&listing, fcinfo, store_enter(&pool_store));
-	walk_entries(&pool_store, KIND_POOL, listing.scope, listing_walker(&listing, list_holds));
-	walk_entries(&pool_store, KIND_POOL, listing.scope, listing_walker(&listing, list_requests));
+	walk_entries(&pool_store, KIND_POOL, listing.scope,
+				 listing_walker(&listing, list_holds));
+	walk_entries(&pool_store, KIND_POOL, listing.scope,
+				 listing_walker(&listing, list_requests));
 	return listing_end(&listing);
 }
 

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "core/pg/txn.h"
 #include "pool/records.h"
@@ -110,6 +111,33 @@ lock_for_change(PoolRef *ref, bool drops)
 		pool_make_room(ref);
 	}
 	return visible_limits(ref->pool)->defined;
+}
+
+/* Makes a draft of what this transaction's own SQL has done to the pool's row. */
+void
+pool_adopt_edit(PoolRef *ref)
+{
+	Redefinition *change;
+	Limits limits;
+	bool is_known;
+	Claim claim;
+	Table table;
+
+	own_table_open(&table, &pools, AccessShareLock);
+	limits = read_definition(&table, ref->base.name.bytes, SnapshotSelf);
+	own_table_close(&table);
+	ref->pool = cache_lock(&ref->base);
+	is_known =
+		limits_equal(&limits, ref->pool ? visible_limits(ref->pool) : &ref->in_row);
+	pool_unlock(ref);
+	if (is_known)
+		return;
+
+	change = MemoryContextAlloc(TopTransactionContext, sizeof(Redefinition));
+	claim = prepare_claim();
+	lock_for_change(ref, false);
+	set_draft(ref, claim, limits, change);
+	pool_unlock(ref);
 }
 
 /* Says whether the identity was defined before. */

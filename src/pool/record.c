@@ -41,12 +41,12 @@ static Partition *pinned_in;
 static Pool *pinned = NULL;
 
 static bool
-find_row(Table *table, Bytes identity)
+find_row(Table *table, Bytes identity, Snapshot snapshot)
 {
 	ScanKeyData key;
 
 	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_TEXTEQ, bytes_to_datum(identity));
-	own_table_scan(table, 0, SnapshotSelf, &key, 1);
+	own_table_scan(table, 0, snapshot, &key, 1);
 	return own_table_next(table, ForwardScanDirection);
 }
 
@@ -58,16 +58,31 @@ read_limit(Table *table, int column)
 	return (int32) Min(Max(value, UNLIMITED), MAX_POOL_SIZE);
 }
 
+Limits
+read_definition(Table *table, Bytes identity, Snapshot snapshot)
+{
+	if (!find_row(table, identity, snapshot))
+		return (Limits){0};
+	return (Limits){.size = read_limit(table, COLUMN_POOL),
+					.overflow = read_limit(table, COLUMN_OVERFLOW),
+					.defined = true};
+}
+
+/* Others will go by it, so it leaves out this transaction's edits. */
 static void
-read_definition(CacheRef *base, Table *table)
+read_committed_definition(CacheRef *base, Table *table)
 {
 	PoolRef *ref = (PoolRef *) base;
 
-	ref->in_row = (Limits){0};
-	if (find_row(table, base->name.bytes))
-		ref->in_row = (Limits){.size = read_limit(table, COLUMN_POOL),
-							   .overflow = read_limit(table, COLUMN_OVERFLOW),
-							   .defined = true};
+	if (!table_is_being_edited(&pools))
+	{
+		ref->in_row = read_definition(table, base->name.bytes, SnapshotSelf);
+		return;
+	}
+	PushCopiedSnapshot(GetLatestSnapshot());
+	GetActiveSnapshot()->curcid = FirstCommandId;
+	ref->in_row = read_definition(table, base->name.bytes, GetActiveSnapshot());
+	PopActiveSnapshot();
 }
 
 void
@@ -79,7 +94,7 @@ write_definition(Table *table, Bytes identity, Limits limits)
 	row_add_bytes(&row, identity);
 	row_add_int(&row, limits.size);
 	row_add_optional_int(&row, limits.overflow, limits.overflow != UNLIMITED);
-	while (!written && find_row(table, identity))
+	while (!written && find_row(table, identity, SnapshotSelf))
 	{
 		written = limits.defined ? own_table_update(table, &row)
 								 : own_table_delete(table, true);
@@ -228,15 +243,15 @@ refresh_pool(CacheRef *base)
 	Pool *pool = (Pool *) base->record;
 	Limits limits = ((PoolRef *) base)->in_row;
 
-	if (limits.defined == pool->committed.defined &&
-		limits.size == pool->committed.size &&
-		limits.overflow == pool->committed.overflow)
+	/* No snapshot sees past this transaction's TRUNCATE. */
+	if (limits_equal(&limits, &pool->committed) ||
+		(!limits.defined && table_is_being_edited(&pools)))
 		return;
 	pool->committed = limits;
 	pool_apply_limits(base->part, pool);
 }
 
-const Cache pool_cache = {&pool_store, &pools, read_definition, refresh_pool};
+const Cache pool_cache = {&pool_store, &pools, read_committed_definition, refresh_pool};
 
 /* With nothing locked.  Sessions that have survived a restart count from here on. */
 void
@@ -244,6 +259,8 @@ pool_ref_init(PoolRef *ref, Scope scope, Bytes identity)
 {
 	leases_load(&pool_leases, &(LeaseName){scope, identity});
 	cache_ref_init(&ref->base, &pool_cache, make_name(KIND_POOL, scope, identity));
+	if (unlikely(table_is_being_edited(&pools)))
+		pool_adopt_edit(ref);
 }
 
 /* Finishes a new record, or destroys it if memory is full. */

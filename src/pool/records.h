@@ -227,6 +227,12 @@ typedef struct Scheduler
 
 extern const Scheduler *pool_scheduler;
 
+static inline bool
+limits_equal(const Limits *a, const Limits *b)
+{
+	return a->defined == b->defined && a->size == b->size && a->overflow == b->overflow;
+}
+
 static inline const Limits *
 visible_limits(const Pool *pool)
 {
@@ -307,7 +313,11 @@ extern void pool_tidy(Partition *part, Pool *pool);
 extern void pool_forget_slots(Partition *part, Pool *pool);
 extern void pool_apply_limits(Partition *part, Pool *pool);
 extern void pool_let_go(Partition *part, Pool *pool);
+extern Limits read_definition(Table *table, Bytes identity, Snapshot snapshot);
 extern void write_definition(Table *table, Bytes identity, Limits limits);
+
+/* define.c */
+extern void pool_adopt_edit(PoolRef *ref);
 
 /* session.c */
 extern Bytes applicant_labels(const Applicant *applicant);

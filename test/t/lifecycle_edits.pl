@@ -171,6 +171,35 @@ subtest 'an edit of other rows costs no key that is only in memory' => sub {
 	is(state_of($node, 'taken over'), 'unknown', 'which does go with the row before it');
 };
 
+subtest 'an edit of a pool holds for its editor alone, until it commits' => sub {
+	my $size = q{SELECT pool FROM pool_capacity('own')};
+
+	$node->run(q{SELECT pool_define('own', 1); SELECT pool_close(ticket) FROM pool_open('own')});
+	for my $edit ('UPDATE pools SET pool = 10', 'DELETE FROM pools', 'TRUNCATE pools')
+	{
+		$editor->run("BEGIN; $edit")->sqlstate($size);
+		$editor->run('ROLLBACK');
+		is($node->value(q{SELECT idle FROM pool_capacity('own')}), 1, "$edit, rolled back, costs no slot");
+	}
+	for my $state ('in memory', 'not in memory')
+	{
+		$node->run('SELECT reset()') if $state eq 'not in memory';
+		$editor->run('BEGIN');
+		for my $pool (10, 20)
+		{
+			$editor->run('UPDATE pools SET pool = $1', $pool);
+			is($editor->value($size), $pool, "$state: the editor sees $pool");
+			is($node->value($size), 1, 'and others do not');
+		}
+		$editor->run(q{SELECT pool_define('own', 2)});
+		is($node->value($size), 1, 'nor after it has redefined the pool');
+		$editor->run('ROLLBACK');
+	}
+	$editor->run(q{BEGIN; UPDATE pools SET pool = 3 WHERE identity = 'own'})->run($size);
+	$editor->run(q{UPDATE pools SET pool = 4 WHERE identity = 'own'; COMMIT});
+	is($node->value($size), 4, 'its last edit is the one that commits');
+};
+
 subtest 'an edit wakes those who wait' => sub {
 	my ($holder, $waiter) = ($node->session, $node->session);
 

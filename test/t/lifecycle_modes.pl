@@ -37,7 +37,7 @@ subtest 'PREPARE TRANSACTION' => sub {
 	  instance_acquire instance_attach instance_create instance_settle instance_promote
 	  idem_begin idem_complete idem_fail idem_release idem_run idem_forget
 	  idem_intercept idem_observe idem_hold idem_finish
-	  pool_define pool_drop pool_open);
+	  pool_define pool_drop pool_open pool_enqueue);
 
 	is_deeply(
 		by_name($functions, sub { prepare_after($session, fresh_call($session, $_, $changes{$_})) }),

@@ -11,7 +11,7 @@ my $node = start_node(
 	'main',
 	'morphreg.directory_memory' => '1MB',
 	'morphreg.idem_memory' => '1MB',
-	'morphreg.pool_memory' => '512kB',
+	'morphreg.pool_memory' => '1MB',
 	'morphreg.ring_memory' => '256kB');
 
 $node->run('CREATE DATABASE modest');

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "catalog/objectaccess.h"
+#include "commands/extension.h"
 #include "utils/lsyscache.h"
 
 #include "core/durable/edits.h"
@@ -106,14 +107,17 @@ permissions_checked(COMPAT_PERMISSION_PARAMETERS)
 	return !next_permission_hook || next_permission_hook(COMPAT_PERMISSION_ARGUMENTS);
 }
 
-/* TRUNCATE and ALTER TABLE, which drops a column as an object of its own. */
+/*
+ * TRUNCATE and ALTER TABLE, which drops a column as an object of its own.  Our own
+ * scripts change only owners.
+ */
 static void
 object_accessed(ObjectAccessType access, Oid class, Oid object, int subid, void *arg)
 {
 	if (next_access_hook)
 		next_access_hook(access, class, object, subid, arg);
 	if (class == RelationRelationId &&
-		(access == OAT_TRUNCATE || access == OAT_POST_ALTER ||
+		(access == OAT_TRUNCATE || (access == OAT_POST_ALTER && !creating_extension) ||
 		 (access == OAT_DROP && subid != 0)))
 		note_if_ours(object);
 }

@@ -1,11 +1,13 @@
-"""Six races between real connections, one for each primitive. Run it with `make demo`."""
+"""Races between real connections, through each primitive. Run it with `make demo`."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from clients import Client, connect, race, report, row, scene, value, wait_for_waiters
+from crash import crash
 from psycopg.types.json import Jsonb
 from quota import quota
+from turns import turns
 
 CLIENTS = 8
 
@@ -175,7 +177,7 @@ def rate_limit(db: Client) -> None:
 def main() -> None:
     with connect() as db:
         print(f"morphreg on a throwaway PostgreSQL {value(db, 'SHOW server_version')}")
-        for play in (payment, audit_log, document, recent_records, rate_limit, quota):
+        for play in (payment, audit_log, document, recent_records, rate_limit, turns, quota, crash):
             play(db)
     print("\nEach line was checked against the server. The code is in examples/demo.")
 

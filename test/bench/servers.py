@@ -1,16 +1,21 @@
-"""The benchmark's own PostgreSQL and Redis, on private sockets."""
+"""The benchmark's own PostgreSQL, Redis and etcd, on private sockets and ports."""
 
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import psycopg
+
+LOOPBACK = "127.0.0.1"
 
 SETTINGS = """
 shared_preload_libraries = 'morphreg'
@@ -29,6 +34,7 @@ CEILING_SYMBOLS = {
     "instance_release": "instance_release",
     "pool_open": "pool_open",
     "pool_close": "true",
+    "renew": "true",
     "idem_begin": "idem_begin",
     "idem_complete": "true",
     "rate_take": "rate_take",
@@ -43,7 +49,23 @@ def output(*command, **options):
 
 
 def initdb(directory):
-    output("initdb", "--username=postgres", "--encoding=UTF8", "--no-locale", "-N", directory)
+    output(
+        *("initdb", "--username=postgres", "--auth-local=trust", "--auth-host=scram-sha-256"),
+        *("--encoding=UTF8", "--no-locale", "-N", directory),
+    )
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
+def await_log(name: str, server: subprocess.Popen[bytes], log: Path, words: str) -> None:
+    while words not in log.read_text():
+        if server.poll() is not None:
+            raise SystemExit(f"{name} did not start:\n{log.read_text()[-2000:]}")
+        time.sleep(0.005)
 
 
 def create_ceiling(db, library):
@@ -63,37 +85,54 @@ def create_ceiling(db, library):
 
 
 @contextmanager
-def cluster(settings=None, install=None, wrapper=()):
-    """Yields the socket directory of a new cluster that has the extension.
-
-    It runs the installation's server, by default the one under test, through the wrapper."""
-    programs = Path(install or os.environ["MORPHREG_INSTALL"], "bin")
+def stopped_cluster(settings: dict[str, Any] | None = None) -> Iterator[str]:
+    """Yields the directory of a new cluster, where its socket will be."""
     with tempfile.TemporaryDirectory() as home:
-        data, log = Path(home, "data"), Path(home, "log")
-        initdb(data)
-        with open(data / "postgresql.conf", "a") as conf:
+        initdb(Path(home, "data"))
+        with open(Path(home, "data", "postgresql.conf"), "a") as conf:
             conf.write(f"{SETTINGS}unix_socket_directories = '{home}'\n")
             conf.writelines(f"{name} = '{value}'\n" for name, value in (settings or {}).items())
-        command = [*wrapper, programs / "postgres", "-D", data]
-        with (
-            open(log, "w") as messages,
-            subprocess.Popen(command, cwd=home, stderr=messages) as server,
-        ):
-            try:
-                while "ready to accept" not in log.read_text():
-                    if server.poll() is not None:
-                        raise SystemExit(f"postgres did not start:\n{log.read_text()[-2000:]}")
-                    time.sleep(0.05)
-                with connect(home) as db:
-                    db.execute("CREATE EXTENSION morphreg")
-                yield home
-            finally:
-                server.send_signal(signal.SIGQUIT)
+        yield home
 
 
-def connect(host):
+@contextmanager
+def running(
+    home: str,
+    install: Path | None = None,
+    wrapper: tuple[str, ...] = (),
+    stop: signal.Signals = signal.SIGINT,
+) -> Iterator[None]:
+    """Runs the installation's server, by default the one under test, through the wrapper."""
+    program = Path(install or os.environ["MORPHREG_INSTALL"], "bin", "postgres")
+    log = Path(home, "log")
+    with (
+        open(log, "w") as messages,
+        subprocess.Popen([*wrapper, program, "-D", "data"], cwd=home, stderr=messages) as server,
+    ):
+        try:
+            await_log("postgres", server, log, "ready to accept")
+            yield
+        finally:
+            server.send_signal(stop)
+
+
+@contextmanager
+def cluster(settings=None, install=None, wrapper=()):
+    """Yields the socket directory of a new cluster that has the extension."""
+    with stopped_cluster(settings) as home, running(home, install, wrapper, signal.SIGQUIT):
+        with connect(home) as db:
+            db.execute("CREATE EXTENSION morphreg")
+        yield home
+
+
+def connect(host, **options):
     return psycopg.connect(
-        host=host, user="postgres", dbname="postgres", autocommit=True, prepare_threshold=None
+        host=host,
+        user="postgres",
+        dbname="postgres",
+        autocommit=True,
+        prepare_threshold=None,
+        **options,
     )
 
 
@@ -113,18 +152,43 @@ def postgres(tools):
 
 
 @contextmanager
+def etcd() -> Iterator[int]:
+    """Yields the port of an etcd with one member, which syncs each write before it answers."""
+    ports = free_ports(2)
+    clients, peers = (f"http://{LOOPBACK}:{port}" for port in ports)
+    command = [
+        *("etcd", "--name=bench", "--data-dir=data", f"--initial-cluster=bench={peers}"),
+        *(f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"),
+        *(f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}"),
+    ]
+    # An inherited ETCD_ variable could join it to some other cluster.
+    environment = {"PATH": os.environ["PATH"]}
+    with tempfile.TemporaryDirectory() as home:
+        log = Path(home, "log")
+        with (
+            open(log, "w") as messages,
+            subprocess.Popen(command, cwd=home, env=environment, stderr=messages) as server,
+        ):
+            try:
+                await_log("etcd", server, log, "ready to serve client requests")
+                yield ports[0]
+            finally:
+                server.terminate()
+
+
+@contextmanager
 def redis():
     """Yields the socket of a Redis that, like shared memory, writes nothing to disk."""
     with tempfile.TemporaryDirectory() as home:
-        socket = Path(home, "redis.sock")
-        command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""]
+        path = Path(home, "redis.sock")
+        command = ["redis-server", "--port", "0", "--unixsocket", path, "--save", ""]
         with subprocess.Popen(command, cwd=home, stdout=subprocess.DEVNULL) as server:
             try:
-                while not socket.exists():
+                while not path.exists():
                     if server.poll() is not None:
                         raise SystemExit("redis-server did not start")
                     time.sleep(0.01)
-                yield socket
+                yield path
             finally:
                 server.terminate()
 

@@ -14,7 +14,9 @@ MANY_CLIENTS = 64
 
 
 def pgbench(db, workload, contender, clients, seconds):
-    """Returns rounds a second, and the 99th percentile of a round in microseconds."""
+    """Returns rounds a second, and the 99th percentile of a round in microseconds.
+
+    The variable "started" is 0 until the script sets it."""
     db.execute("VACUUM")
     commit = "off" if contender == "recipe, async" else "on"
     with tempfile.TemporaryDirectory() as home:
@@ -22,9 +24,11 @@ def pgbench(db, workload, contender, clients, seconds):
         report = output(
             *("pgbench", "--no-vacuum", "--protocol=prepared", "--file=script"),
             *(f"--client={clients}", f"--jobs={CLIENTS}", f"--time={seconds}"),
-            *("--log", "--sampling-rate=0.05"),
+            *("--log", "--sampling-rate=0.05", "--define=started=0"),
+            *(f"--host={db.info.host}", f"--port={db.info.port}"),
             cwd=home,
-            env={**os.environ, "PGOPTIONS": f"-c synchronous_commit={commit}"},
+            env=os.environ
+            | {"PGOPTIONS": f"-c synchronous_commit={commit}", "PGPASSWORD": db.info.password},
         )
         latencies = [
             int(line.split()[2])

@@ -8,16 +8,13 @@ from typing import Any
 import psycopg
 import servers
 from in_server import REPEATS, microseconds, prepare_calls
-from report import heading, judged, row
+from report import WHOLE, Figure, table
 from throughput import CLIENTS, median_of, median_ratio, pgbench, redis_load, rotated
 from workloads import Workload
 
 Connection = psycopg.Connection[Any]
-# What was measured, its value, and the bounds that it should keep.
-Figure = tuple[str, float, dict[str, Any]]
 
 FEW, MANY = 1000, 1_000_000
-WHOLE = {"form": "{:,.0f}"}
 
 # The same bucket and the same four answers, in floating point and with no change of limits.
 REDIS_TAKE = """
@@ -120,6 +117,4 @@ def measure(db: Connection, options: Namespace) -> Iterator[Figure]:
 
 
 def run(db: Connection, options: Namespace) -> None:
-    heading("Rate limits", "Result")
-    for label, value, target in measure(db, options):
-        row(label, judged(value, **target))
+    table("Rate limits", measure(db, options))

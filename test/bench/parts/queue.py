@@ -61,7 +61,9 @@ FOOTPRINTS = {
 
 
 def start_over(db: Connection, durable: str) -> None:
-    db.execute("SELECT morphreg.reset(), set_config('morphreg.durable_leases', %s, false)", [durable])
+    db.execute(
+        "SELECT morphreg.reset(), set_config('morphreg.durable_leases', %s, false)", [durable]
+    )
     db.execute("VACUUM morphreg.leases")
 
 

@@ -8,6 +8,8 @@
 
 #include "core/ticket/token.h"
 
+#define MAX_TOKEN_BYTES 31
+
 /* The strong generator has a high cost per call, so it is asked in bulk. */
 void
 token_random(void *secret, size_t len)
@@ -56,18 +58,19 @@ token_issuer(Bytes ticket)
 bool
 token_decode(const Store *store, Bytes text, void *bytes)
 {
-	bool valid = true;
+	char digits[2 * MAX_TOKEN_BYTES + 1];
+	size_t len = 2 * (size_t) store->ticket_bytes;
 
 	if (!token_is_for(store, text))
 		return false;
 
-	/* hex_decode() would raise an error.  Branches on random digits are slow. */
-	for (uint32 i = 1; i < text.len; i++)
-		valid &=
-			((uint8) (text.data[i] - '0') < 10) | ((uint8) (text.data[i] - 'a') < 6);
-	if (valid)
-		hex_decode(text.data + 1, text.len - 1, bytes);
-	return valid;
+	/* hex_decode() would raise an error. */
+	memcpy(digits, text.data + 1, len);
+	digits[len] = '\0';
+	if (strspn(digits, "0123456789abcdef") != len)
+		return false;
+	hex_decode(digits, len, bytes);
+	return true;
 }
 
 /* Takes the same time wherever they differ. */

@@ -110,7 +110,7 @@ query_value(const char *query)
 	return value;
 }
 
-static void
+static bool
 check_version(FunctionCallInfo fcinfo)
 {
 	const char *version =
@@ -123,6 +123,7 @@ check_version(FunctionCallInfo fcinfo)
 					  matches ? ""
 							  : " Restart the server if the library has been replaced, "
 								"then run ALTER EXTENSION morphreg UPDATE."));
+	return matches;
 }
 
 static int
@@ -161,8 +162,7 @@ inspect_append_only(Relation relation, const TableSpec *spec, StringInfo faults)
 
 		if ((trigger->tgtype & APPEND_ONLY_TYPE) == APPEND_ONLY_TYPE &&
 			trigger->tgqual == NULL && trigger->tgnattr == 0 &&
-			get_func_namespace(trigger->tgfoid) == extension_schema() &&
-			strcmp(get_func_name(trigger->tgfoid), spec->append_only) == 0)
+			is_append_only_trigger(trigger, spec))
 			found = trigger;
 	}
 	if (found == NULL)
@@ -215,6 +215,8 @@ inspect_table(void *subject, StringInfo faults)
 		if (spec->writes & WRITE_BIT(command))
 			own_table_check_write(&table, command);
 	own_table_close(&table);
+	if (spec->inspect != NULL)
+		spec->inspect(faults);
 }
 
 /* A view's reader runs its function, which an older version's dump does not grant. */
@@ -280,18 +282,22 @@ check_settings(FunctionCallInfo fcinfo)
 Datum
 morphreg_check_install(PG_FUNCTION_ARGS)
 {
+	bool is_updated;
 	ListCell *cell;
 
 	rows_begin(fcinfo);
 	add_item(fcinfo, "preload", shmem_is_ready,
 			 shmem_is_ready ? "morphreg is in shared_preload_libraries."
 							: preload_hint());
-	check_version(fcinfo);
+	is_updated = check_version(fcinfo);
 	for (int i = 0; i < nstores; i++)
 		check_memory(fcinfo, stores[i]);
+
+	/* Older SQL lacks the newer tables. */
 	foreach (cell, own_tables)
-		inspect(fcinfo, psprintf("table %s", ((TableSpec *) lfirst(cell))->name),
-				inspect_table, lfirst(cell), "No alteration is in the way.");
+		if (is_updated || OidIsValid(own_table_oid(lfirst(cell))))
+			inspect(fcinfo, psprintf("table %s", ((TableSpec *) lfirst(cell))->name),
+					inspect_table, lfirst(cell), "No alteration is in the way.");
 	check_grants(fcinfo);
 	if (shmem_is_ready)
 	{

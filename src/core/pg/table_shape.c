@@ -252,15 +252,27 @@ map_indexes(Relation relation, const TableSpec *spec, TableShape *shape)
 	return !simple;
 }
 
-/* The first trigger that is not disabled, and has all these TRIGGER_TYPE bits. */
+bool
+is_append_only_trigger(const Trigger *trigger, const TableSpec *spec)
+{
+	return spec != NULL && spec->append_only != NULL &&
+		   get_func_namespace(trigger->tgfoid) == extension_schema() &&
+		   strcmp(get_func_name(trigger->tgfoid), spec->append_only) == 0;
+}
+
+/*
+ * The first trigger that is not disabled, and has all these TRIGGER_TYPE bits.  Given
+ * a spec, it passes over append_only, which has nothing to add to our own writes.
+ */
 static const Trigger *
-find_trigger(Relation relation, int type)
+find_trigger(Relation relation, int type, const TableSpec *spec)
 {
 	for (int i = 0; relation->trigdesc && i < relation->trigdesc->numtriggers; i++)
 	{
 		const Trigger *trigger = &relation->trigdesc->triggers[i];
 
-		if (trigger->tgenabled != TRIGGER_DISABLED && (trigger->tgtype & type) == type)
+		if (trigger->tgenabled != TRIGGER_DISABLED &&
+			(trigger->tgtype & type) == type && !is_append_only_trigger(trigger, spec))
 			return trigger;
 	}
 	return NULL;
@@ -282,7 +294,8 @@ refuse_interference(Relation relation, CmdType command)
 {
 	const char *table = RelationGetRelationName(relation);
 	const Trigger *trigger = find_trigger(
-		relation, trigger_events[command] | TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW);
+		relation, trigger_events[command] | TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_ROW,
+		NULL);
 
 	if (trigger != NULL)
 		refuse_table(relation,
@@ -314,7 +327,7 @@ inspect_table(Relation relation, const TableSpec *spec)
 		return shape;
 
 	for (CmdType command = CMD_UPDATE; command <= CMD_DELETE; command++)
-		if (!find_trigger(relation, trigger_events[command]) &&
+		if (!find_trigger(relation, trigger_events[command], spec) &&
 			!has_rule(relation, command))
 			shape.direct_writes |= WRITE_BIT(command);
 	return shape;

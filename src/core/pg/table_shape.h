@@ -5,8 +5,10 @@
 #ifndef MORPHREG_TABLE_SHAPE_H
 #define MORPHREG_TABLE_SHAPE_H
 
+#include "lib/stringinfo.h"
 #include "nodes/nodes.h"
 #include "utils/relcache.h"
+#include "utils/reltrigger.h"
 
 #include "core/pg/compat.h"
 #include "core/pg/rows.h"
@@ -26,7 +28,7 @@ typedef struct ColumnSpec
 typedef struct IndexSpec
 {
 	int ncolumns;
-	int columns[4];
+	int columns[5];
 } IndexSpec;
 
 typedef struct TableShape
@@ -52,6 +54,9 @@ typedef struct TableSpec
 	/* The function of a trigger "append_only" that must be in force, or NULL. */
 	const char *append_only;
 
+	/* For check_install(): appends a sentence for each fault in its rows.  Or NULL. */
+	void (*inspect)(StringInfo faults);
+
 	/* Set by core.  The shape is known while the OID is. */
 	int number;
 	Oid oid;
@@ -64,6 +69,7 @@ extern List *own_tables;
 extern void own_table_register(TableSpec *spec);
 extern Oid own_table_oid(const TableSpec *spec);
 extern TableShape table_shape(Relation relation, TableSpec *spec);
+extern bool is_append_only_trigger(const Trigger *trigger, const TableSpec *spec);
 extern void refuse_interference(Relation relation, CmdType command);
 extern compat_noreturn void refuse_table(Relation relation, const char *problem,
 										 const char *remedy);

@@ -160,7 +160,7 @@ roll_back(SubTransactionId aborted)
 
 /* False if there was nothing left to do. */
 static bool
-pre_commit_actions(void)
+pre_commit_actions(bool preparing)
 {
 	bool ran = false;
 	dlist_iter iter;
@@ -169,7 +169,8 @@ pre_commit_actions(void)
 	{
 		TxnAction *action = dlist_container(TxnAction, link, iter.cur);
 
-		if (action->type->pre_commit && !action->pre_committed)
+		if (action->type->pre_commit && !action->pre_committed &&
+			(!preparing || action->type->writes_at_prepare))
 		{
 			ran = action->pre_committed = true;
 			action->type->pre_commit(action);
@@ -183,7 +184,7 @@ static void
 pre_commit(void)
 {
 	used = committing = true;
-	while (pre_commit_actions())
+	while (pre_commit_actions(false))
 		AfterTriggerFireDeferred();
 	TELL_LISTENERS(pre_commit);
 }
@@ -229,7 +230,7 @@ txn_finish_writes(void)
 {
 	do
 		AfterTriggerFireDeferred();
-	while (pre_commit_actions());
+	while (pre_commit_actions(false));
 }
 
 static void
@@ -245,6 +246,8 @@ transaction_event(XactEvent event, void *arg)
 			pre_commit();
 			return;
 		case XACT_EVENT_PRE_PREPARE:
+			while (pre_commit_actions(true))
+				AfterTriggerFireDeferred();
 			check_preparable();
 			return;
 		case XACT_EVENT_COMMIT:

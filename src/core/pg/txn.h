@@ -23,6 +23,8 @@ typedef struct TxnActionType
 	void (*rollback)(TxnAction *action, SubTransactionId aborted);
 	/* PREPARE TRANSACTION rolls the action back, instead of being refused. */
 	bool dispensable;
+	/* Its pre_commit only writes tables, so PREPARE TRANSACTION runs that first. */
+	bool writes_at_prepare;
 } TxnActionType;
 
 /* A member of a struct in TopTransactionContext. */

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Verify a CSV export of morphreg.chain_records, without a server.
+"""Verify an export of morphreg's chain records, without a server.
 
-docs/chain.md has the export command and the hash format.
+docs/chain-offline.md has the export command, and docs/chain-formats.md the hash.
 Exit status: 0 if every chain is valid, 1 if one is broken, 2 if the file or the
 arguments could not be read.
 """
@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import argparse
 import codecs
+import contextlib
 import csv
 import hashlib
 import io
@@ -22,18 +23,20 @@ import re
 import struct
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta, timezone
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 VALID, BROKEN, UNREADABLE = 0, 1, 2
 
 ORIGIN = bytes(32)
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+LOG = ("morphreg.log", "-", "-")
+ESCAPES = dict(zip("bfnrtv", "\b\f\n\r\t\v"))
 DELIMITERS = ",;\t|"
 NULL_SPELLINGS = ("", "null", "NULL", "\\N")
 TIME = re.compile(
-    r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,6})0*)? ?"
+    r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:[.,](\d{1,6})0*)? ?"
     r"(?:Z|UTC|([+-])(\d\d)(?::?(\d\d))?(?::?(\d\d))?)"
 )
 
@@ -43,6 +46,13 @@ REPAIRS: tuple[Callable[[str], str], ...] = (
     lambda text: text.encode("latin-1").decode(),
     lambda text: unicodedata.normalize("NFC", text),
     lambda text: unicodedata.normalize("NFD", text),
+)
+# And what can befall text that was not exported as JSON strings.
+BARE_REPAIRS: tuple[Callable[[str], str], ...] = (
+    lambda text: text.replace("\r\n", "\n").replace("\r", "\n"),
+    lambda text: unescape(text),
+    lambda text: parse_text(text) if text.startswith('"') else text,
+    str.strip,
 )
 
 
@@ -70,6 +80,7 @@ class Link(NamedTuple):
     hash: bytes
     intact: bool
     line: int
+    emptied: list[Record]  # its readings, if the log may yet account for it
 
 
 class Checkpoint(NamedTuple):
@@ -82,28 +93,30 @@ class Fault(NamedTuple):
     reason: str
 
 
+Name = tuple[str, str, str]  # chain, agent_id, thread_key
+Erasure = dict[str, Any]  # an entry of the log
+
+
 # Cells
 
 
+def unescape(cell: str) -> str:
+    """Undo the escapes of COPY's text format."""
+    return re.sub(r"\\(.)", lambda match: ESCAPES.get(match[1], match[1]), cell)
+
+
 def parse_chain(cell: str) -> str:
-    if cell not in ("event", "memory"):
-        raise ValueError("expected event or memory")
+    if cell not in ("event", "memory") and "." not in cell:
+        raise ValueError("expected event, memory or a name with a dot")
     return cell
 
 
 def parse_text(cell: str) -> str:
     if not cell.startswith('"'):
         raise ValueError("expected a JSON string; export it with to_json()")
-    try:
-        text: str = json.loads(cell)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"not a JSON string from character {error.pos + 1} on") from error
+    text: str = json.loads(cell)
     text.encode()  # refuses lone surrogates
     return text
-
-
-def parse_optional_text(cell: str) -> str | None:
-    return None if cell in NULL_SPELLINGS else parse_text(cell)
 
 
 def parse_seq(cell: str) -> int:
@@ -117,33 +130,40 @@ def parse_seq(cell: str) -> int:
 def parse_time(cell: str) -> int:
     match = TIME.fullmatch(cell)
     if not match:
-        raise ValueError("expected a time and its zone, as in 2026-01-31T09:30:00.123456Z")
-    year, month, day, hour, minute, second = map(int, match.groups()[:6])
-    fraction, sign, *zone = match.groups("0")[6:]
+        raise ValueError("expected a time and its zone, as DateStyle ISO writes them")
+    day, clock, fraction, sign, *zone = match.groups("0")
     offset = timedelta(hours=int(zone[0]), minutes=int(zone[1]), seconds=int(zone[2]))
     tzinfo = timezone(-offset if sign == "-" else offset)
-    time = datetime(year, month, day, hour, minute, second, tzinfo=tzinfo)
+    time = datetime.fromisoformat(f"{day} {clock}").replace(tzinfo=tzinfo)
     return (time - EPOCH) // timedelta(microseconds=1) + int(fraction.ljust(6, "0"))
 
 
 def parse_hash(cell: str) -> bytes:
     if not re.fullmatch(r"(\\x)?[0-9a-fA-F]{64}", cell):
-        raise ValueError("expected 64 hexadecimal digits")
+        raise ValueError("expected 64 hexadecimal digits, as bytea_output hex writes them")
     return bytes.fromhex(cell[-64:])
 
 
-# In the order of Record's fields.
 PARSERS: dict[str, Callable[[str], object]] = {
-    "chain": parse_chain,
-    "agent_id": parse_text,
-    "thread_key": parse_text,
     "seq": parse_seq,
-    "thread_id": parse_optional_text,
-    "content": parse_text,
     "created_at": parse_time,
     "prev_hash": parse_hash,
     "hash": parse_hash,
 }
+
+
+def parse_cell(name: str, cell: str, is_json: bool, line: int) -> object:
+    text = cell.strip() if is_json or name in PARSERS else cell
+    try:
+        if name in PARSERS:
+            return PARSERS[name](text)
+        if name == "chain":
+            return parse_chain(parse_text(text) if is_json and text[:1] == '"' else text)
+        if is_json:
+            return None if name == "thread_id" and text in NULL_SPELLINGS else parse_text(text)
+        return text
+    except ValueError as error:
+        raise UnreadableError(f"line {line}: {name} is {cell[:70]!a}: {error}") from error
 
 
 # The file
@@ -159,41 +179,72 @@ def column_names(cells: list[str]) -> list[str]:
     return [re.sub(r"[ -]", "_", cell.strip().lower()) for cell in cells]
 
 
-def find_header(file: TextIO) -> tuple[int, str, list[str]]:
-    """Skip any title lines. Return the header's line, delimiter and names."""
+def find_columns(file: TextIO) -> tuple[int, str, list[str], Iterator[str]]:
+    """Pass any title and header. Return how many lines, the delimiter, the names and the rest."""
     for line, text in enumerate(file, start=1):
         for delimiter in DELIMITERS:
-            reader = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
-            names = column_names(next(reader))
-            if len(PARSERS.keys() & names) < 2:
-                continue
-            for name in PARSERS:
-                if names.count(name) != 1:
-                    raise UnreadableError(f"line {line}: expected one column named {name}")
-            return line, delimiter, names
+            names = column_names(
+                next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+            )
+            if len(set(Record._fields) & set(names)) >= 2:
+                for name in Record._fields:
+                    if names.count(name) != 1:
+                        raise UnreadableError(f"line {line}: expected one column named {name}")
+                return line, delimiter, names, file
+            # With no header, the columns are the table's: thread_key and seq come third and fourth.
+            if re.search(r'{0}"*(-|t:.*)"*{0}"?-?\d+"?{0}'.format(re.escape(delimiter)), text):
+                return line - 1, delimiter, list(Record._fields), itertools.chain([text], file)
         if re.search("[0-9a-fA-F]{64}", text):
-            raise UnreadableError(f"line {line}: a record comes before any header")
-    raise UnreadableError("no header; export with (FORMAT csv, HEADER)")
+            raise UnreadableError(f"line {line}: a record with no header, or not written by \\copy")
+    raise UnreadableError("no header and no records; export with \\copy, as csv or text")
 
 
-def parse_cell(name: str, cell: str, line: int) -> object:
-    try:
-        return PARSERS[name](cell.strip())
-    except ValueError as error:
-        raise UnreadableError(f"line {line}: {name} is {cell[:70]!a}: {error}") from error
-
-
-def read_records(file: TextIO) -> Iterator[tuple[int, Record]]:
-    header_line, delimiter, names = find_header(file)
-    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+def read_rows(
+    lines: Iterable[str], names: list[str], before: int, **dialect: Any
+) -> Iterator[tuple[int, dict[str, str]]]:
+    reader = csv.reader(lines, **dialect)
     for cells in reader:
-        line = header_line + reader.line_num
-        if not "".join(cells).strip() or column_names(cells) == names:
+        line = before + reader.line_num
+        if re.fullmatch(r"-+(\+-+)+", "".join(cells)):
+            raise UnreadableError(f"line {line}: a table as psql shows it; export with \\copy")
+        if (
+            re.fullmatch(r"\s*|\\\.|\(\d+ rows?\)|COPY \d+", "".join(cells))
+            or column_names(cells) == names
+        ):
             continue
         row = dict(zip(names, cells))
-        if PARSERS.keys() - row.keys() or "".join(cells[len(names) :]).strip():
+        if set(Record._fields) - row.keys() or "".join(cells[len(names) :]).strip():
             raise UnreadableError(f"line {line}: {len(cells)} columns, not {len(names)}")
-        yield line, Record._make(parse_cell(name, row[name], line) for name in PARSERS)
+        yield line, row
+
+
+def read_records(file: TextIO) -> Iterator[tuple[int, Record, str]]:
+    """Yield each record with its line, and the form that its text came in."""
+    before, delimiter, names, lines = find_columns(file)
+    lines, ahead = itertools.tee(lines)
+
+    # The first row shows the format: COPY's text, or CSV with or without JSON strings.
+    first = next((text for text in ahead if text.strip()), "")
+    is_text = delimiter == "\t" and re.search(r"(^|\t)\\\\x[0-9a-f]{64}", first) is not None
+    rows = read_rows(
+        itertools.chain([first], ahead), names, before, delimiter=delimiter, skipinitialspace=True
+    )
+    is_json = not is_text and any(
+        row["thread_key"].strip()[:1] == '"' for _, row in itertools.islice(rows, 1)
+    )
+    del ahead, rows
+
+    quoting = csv.QUOTE_NONE if is_text else csv.QUOTE_MINIMAL
+    for line, row in read_rows(
+        lines, names, before, delimiter=delimiter, quoting=quoting, skipinitialspace=is_json
+    ):
+        record = Record._make(
+            parse_cell(name, unescape(row[name]) if is_text else row[name], is_json, line)
+            for name in Record._fields
+        )
+        if is_text and row["thread_id"] == "\\N":
+            record = record._replace(thread_id=None)
+        yield line, record, "text" if is_text else "json" if is_json else "bare"
 
 
 # Chains
@@ -205,8 +256,8 @@ def field(text: str | None) -> bytes:
     return struct.pack(">I", len(text.encode())) + text.encode()
 
 
-def is_intact(record: Record) -> bool:
-    threaded = record.chain == "memory" and record.thread_id is not None
+def is_intact(record: Record, content_digest: bytes | None = None) -> bool:
+    threaded = record.chain != "event" and record.thread_id is not None
     digest = hashlib.sha256(
         b"morphreg:chain:v1\0"
         + record.prev_hash
@@ -214,49 +265,81 @@ def is_intact(record: Record) -> bool:
         + field(record.chain)
         + field(record.agent_id)
         + field(record.thread_id)
-        + hashlib.sha256(record.content.encode()).digest()
+        + (content_digest or hashlib.sha256(record.content.encode()).digest())
     ).digest()
     thread_key = f"t:{record.thread_id}" if threaded else "-"
     return record.hash == digest and record.thread_key == thread_key
 
 
-def was_reencoded(record: Record) -> bool:
-    for repair in REPAIRS:
-        try:
+def readings(record: Record, form: str) -> list[Record]:
+    """Bare CSV can write NULL just as it writes a thread, so there the hash decides."""
+    is_unclear = form == "bare" and record.thread_id in NULL_SPELLINGS
+    return [record._replace(thread_id=None), record] if is_unclear else [record]
+
+
+def was_reencoded(record: Record, form: str) -> bool:
+    for repair in REPAIRS if form == "json" else REPAIRS + BARE_REPAIRS:
+        with contextlib.suppress(ValueError):
             repaired = Record._make(repair(v) if isinstance(v, str) else v for v in record)
-        except UnicodeError:
-            continue
-        if is_intact(repaired):
-            return True
+            if any(map(is_intact, readings(repaired, form))):
+                return True
     return False
 
 
-def read_chains(file: TextIO) -> dict[str, list[Link]]:
-    """Return each chain's records in seq order, under the chain's printable name."""
-    chains: dict[str, list[Link]] = {}
-    has_microseconds = False
-    for line, record in read_records(file):
-        intact = is_intact(record)
-        if not intact and was_reencoded(record):
-            raise UnreadableError(f"line {line}: the text was re-encoded after the export")
-        has_microseconds |= record.created_at % 1000 != 0
-        name = f"{record.chain} {json.dumps(record.agent_id)} {json.dumps(record.thread_key)}"
-        link = Link(record.seq, record.prev_hash, record.hash, intact, line)
-        chains.setdefault(name, []).append(link)
+def parse_erasure(record: Record) -> Erasure | None:
+    """Whoever can write the table can put anything in the log."""
+    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+        entry: Erasure = json.loads(record.content)
+        if entry["op"] in ("redact", "prune") and isinstance(entry["seq"], int):
+            return entry | {
+                "hash": parse_hash(entry["hash"]),
+                "digest": parse_hash(entry["digest"]) if entry["op"] == "redact" else None,
+                "at": EPOCH + timedelta(microseconds=record.created_at),
+                "log_seq": record.seq,
+            }
+    return None
 
-    for link in itertools.chain.from_iterable(chains.values()):
-        if not link.intact and not has_microseconds:
-            raise UnreadableError(f"line {link.line}: created_at has lost its microseconds")
+
+def read_chains(file: TextIO) -> tuple[dict[Name, list[Link]], list[Erasure]]:
+    """Return each chain's records in seq order, and the erasures that the log has."""
+    chains: dict[Name, list[Link]] = {}
+    erasures: list[Erasure] = []
+    has_microseconds = False
+    for line, record, form in read_records(file):
+        name = (record.chain, record.agent_id, record.thread_key)
+        intact = any(map(is_intact, readings(record, form)))
+        if not intact and was_reencoded(record, form):
+            raise UnreadableError(
+                f"line {line}: the text was re-encoded or its line breaks changed after the export"
+            )
+        if intact and name == LOG and (erasure := parse_erasure(record)):
+            erasures.append(erasure)
+        has_microseconds |= record.created_at % 1000 != 0
+        emptied = [] if intact or record.content else readings(record, form)
+        chains.setdefault(name, []).append(
+            Link(record.seq, record.prev_hash, record.hash, intact, line, emptied)
+        )
+
+    digests = {erasure["hash"]: erasure["digest"] for erasure in erasures if erasure["digest"]}
     for links in chains.values():
+        for i, link in enumerate(links):
+            if any(is_intact(record, digests.get(link.hash)) for record in link.emptied):
+                links[i] = link._replace(intact=True)
+            elif not link.intact and not has_microseconds:
+                raise UnreadableError(f"line {link.line}: created_at has lost its microseconds")
         links.sort()
         for first, second in zip(links, links[1:]):
-            if first._replace(line=second.line) == second:
+            if first._replace(line=second.line, emptied=second.emptied) == second:
                 raise UnreadableError(f"line {second.line}: repeats line {first.line}")
-    return chains
+    return chains, sorted(erasures, key=lambda erasure: erasure["log_seq"])
 
 
-def find_fault(links: list[Link], checkpoint: Checkpoint) -> Fault | None:
-    seq, previous = 0, ORIGIN
+def find_fault(links: list[Link], pruned: set[Checkpoint], checkpoint: Checkpoint) -> Fault | None:
+    """A chain starts at its origin, after its last pruned record, or after the checkpoint."""
+    start = Checkpoint(links[0].seq - 1, links[0].prev_hash) if links else Checkpoint(0, ORIGIN)
+    if checkpoint.seq and start.seq == checkpoint.seq and start != checkpoint:
+        return Fault(start.seq, "checkpoint_mismatch")
+    seq, previous = start if start in pruned or start == checkpoint else (0, ORIGIN)
     for link in links:
         if link.seq > seq + 1:
             return Fault(seq + 1, "missing")
@@ -267,21 +350,53 @@ def find_fault(links: list[Link], checkpoint: Checkpoint) -> Fault | None:
         if link.seq == checkpoint.seq and link.hash != checkpoint.hash:
             return Fault(link.seq, "checkpoint_mismatch")
         seq, previous = link.seq, link.hash
+    if 0 < checkpoint.seq < start.seq:
+        return Fault(checkpoint.seq, "checkpoint_pruned")
     return Fault(checkpoint.seq, "checkpoint_mismatch") if checkpoint.seq > seq else None
 
 
-def report(chains: dict[str, list[Link]], checkpoint: Checkpoint) -> int:
+def printable(chain: object, *rest: object) -> str:
+    is_plain = re.fullmatch(r"[\w.:]+", str(chain), re.ASCII)
+    return " ".join([str(chain) if is_plain else json.dumps(chain), *map(json.dumps, rest)])
+
+
+def report(chains: dict[Name, list[Link]], erasures: list[Erasure], checkpoint: Checkpoint) -> int:
+    subjects = chains.keys() - {LOG} or chains.keys()
+    if checkpoint.seq and len(subjects) > 1:
+        raise UnreadableError(f"a checkpoint is for one chain, but the file has {len(subjects)}")
+    if not chains and not checkpoint.seq:
+        raise UnreadableError("a header and no records; check the export's WHERE clause")
+
     status = VALID
-    for name, links in sorted(chains.items()) or [("empty export", [])]:
-        fault = find_fault(links, checkpoint)
-        if fault:
-            print(f"{name}: broken at seq {fault.seq}: {fault.reason}")
+    pruned = {Checkpoint(e["seq"], e["hash"]) for e in erasures if e["op"] == "prune"}
+    for name, links in sorted(chains.items()) or [(("empty export", "", ""), [])]:
+        label = printable(*name) if links else name[0]
+        own = Checkpoint(0, ORIGIN) if links and name not in subjects else checkpoint
+        if fault := find_fault(links, set() if name == LOG else pruned, own):
+            print(f"{label}: broken at seq {fault.seq}: {fault.reason}")
             status = BROKEN
-        elif links:
-            print(f"{name}: valid up to {links[-1].seq}:{links[-1].hash.hex()}")
         else:
-            print(f"{name}: no records")
+            extent = f"from {links[0].seq} to" if links[0].seq > 1 else "up to"
+            print(f"{label}: valid {extent} {links[-1].seq}:{links[-1].hash.hex()}")
+    list_erasures(chains, erasures)
     return status
+
+
+def list_erasures(chains: dict[Name, list[Link]], erasures: list[Erasure]) -> None:
+    # The log does not name a tracked table's agent, but the next record links to the hash.
+    wanted = {erasure["hash"] for erasure in erasures}
+    names = {
+        hash_: name
+        for name, links in chains.items()
+        for link in links
+        for hash_ in wanted & {link.prev_hash, link.hash}
+    }
+    for erasure in erasures:
+        name = names.get(erasure["hash"]) or map(erasure.get, Record._fields[:3])
+        what = "redacted seq" if erasure["op"] == "redact" else "pruned up to seq"
+        why = f": {json.dumps(erasure['reason'])}" if "reason" in erasure else ""
+        who = json.dumps(erasure.get("role"))
+        print(f"{printable(*name)}: {what} {erasure['seq']}, by {who} at {erasure['at']}{why}")
 
 
 # The command
@@ -302,22 +417,19 @@ def main() -> int:
         metavar="SEQ:HASH",
         type=parse_checkpoint,
         default=Checkpoint(0, ORIGIN),
-        help="a head saved earlier, which the file's one chain must still contain",
+        help="a head saved earlier, which the file's one chain must contain or start after",
     )
     arguments = parser.parse_args()
     csv.field_size_limit(2**31 - 1)
 
     try:
         with open_export(arguments.file) as file:
-            chains = read_chains(file)
+            chains, erasures = read_chains(file)
+        return report(chains, erasures, arguments.checkpoint)
     except UnicodeError:
-        problem = "not UTF-8; export with ENCODING 'UTF8', and save it as UTF-8"
+        problem = "not UTF-8; export as csv or text with ENCODING 'UTF8', and save it as UTF-8"
     except (UnreadableError, OSError, csv.Error, MemoryError) as error:
         problem = str(error) or "out of memory"
-    else:
-        if not arguments.checkpoint.seq or len(chains) <= 1:
-            return report(chains, arguments.checkpoint)
-        problem = f"a checkpoint is for one chain, but the file has {len(chains)}"
     print(f"cannot check {arguments.file}: {problem}", file=sys.stderr)
     return UNREADABLE
 

@@ -6,6 +6,7 @@
  * lock SnapshotSelf shows the true head: the last committed record or our own latest,
  * even one from this statement.  It takes no predicate locks, and needs none, because
  * of two overlapping serializable appenders the second fails in check_head_visible().
+ * A transaction that appends as it commits reads nothing more, and needs no such check.
  */
 #include "postgres.h"
 
@@ -15,7 +16,9 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "chain/append.h"
 #include "chain/records.h"
+#include "chain/tree.h"
 #include "core/pg/extension.h"
 
 #define NUM_SEQ_HINTS 4096
@@ -24,9 +27,9 @@
 static int64 seq_hints[NUM_SEQ_HINTS];
 
 static int64 *
-seq_hint(const ChainLock *lock)
+seq_hint(ChainDigest digest)
 {
-	return &seq_hints[(uint64) chain_advisory_key(lock->digest) % NUM_SEQ_HINTS];
+	return &seq_hints[(uint64) chain_advisory_key(digest) % NUM_SEQ_HINTS];
 }
 
 /* A transaction must not build on a record that it cannot see. */
@@ -67,55 +70,105 @@ remember_append(LastAppend *last, const Record *record)
 	last->command = GetCurrentCommandId(false);
 }
 
-static Head
-true_head(Records *records, const ChainLock *lock)
+static void
+open_chain(Appender *appender, const Chain *chain, ChainDigest digest)
 {
-	const LastAppend *last = &lock->last_append;
+	appender->seq_hint = seq_hint(digest);
+	records_open(&appender->records, chain, SnapshotSelf, RowExclusiveLock);
+}
+
+static void
+set_head(Appender *appender, Head head)
+{
+	check_head_intact(head);
+	appender->seq = head.seq;
+	memcpy(appender->hash, head.hash.data, CHAIN_HASH_BYTES);
+}
+
+static Head
+true_head(Appender *appender, const LastAppend *last)
+{
 	Head head;
 
 	/* Undoing the last append takes a rollback or another command. */
 	if (last->subtransaction == GetCurrentSubTransactionId() &&
 		last->command == GetCurrentCommandId(false))
-		return (Head){last->seq, bytes_copy(bytes_of(last->hash, sizeof(last->hash)))};
+		return (Head){last->seq, bytes_of(last->hash, sizeof(last->hash))};
 
-	head = records_find_head(records, last->seq, *seq_hint(lock));
+	head = records_find_head(&appender->records, last->seq, *appender->seq_hint);
 	if (head.seq > 0 && IsolationUsesXactSnapshot())
-		check_head_visible(&records->table);
+		check_head_visible(&appender->records.table);
 	return head;
+}
+
+static Record
+next_record(Appender *appender, Bytes content)
+{
+	const Chain *chain = appender->records.chain;
+	uint8 *hash = palloc(CHAIN_HASH_BYTES);
+	Record record = {
+		.chain = chain->name,
+		.agent = chain->agent,
+		.seq = appender->seq + 1,
+		.thread = chain->thread,
+		.content = content,
+		.created_at = GetCurrentTimestamp(),
+		.prev_hash = bytes_copy(bytes_of(appender->hash, CHAIN_HASH_BYTES)),
+		.hash = bytes_of(hash, CHAIN_HASH_BYTES),
+	};
+
+	chain_record_hash(&record, NULL, hash);
+	return record;
+}
+
+static void
+store_record(Appender *appender, const Record *record)
+{
+	*appender->seq_hint = record->seq;
+	records_insert(&appender->records, record);
+	if (record->seq % TREE_BLOCK == 0)
+		tree_extend(appender->records.chain, record->seq);
 }
 
 Record
 chain_append(const Chain *chain, Bytes content)
 {
-	uint8 *hash = palloc(CHAIN_HASH_BYTES);
+	Appender appender;
 	ChainLock *lock;
-	Records records;
-	Head head;
 	Record record;
 
 	require_writable("chain_append()");
 	lock = chain_lock(chain, true);
-
-	records_open(&records, chain, SnapshotSelf, RowExclusiveLock);
-	head = true_head(&records, lock);
-	check_head_intact(head);
-
-	record = (Record){
-		.chain = bytes_of_cstring(chain_kind_names[chain->kind]),
-		.agent = chain->agent,
-		.seq = head.seq + 1,
-		.thread = chain->thread,
-		.content = content,
-		.created_at = GetCurrentTimestamp(),
-		.prev_hash = head.hash,
-		.hash = bytes_of(hash, CHAIN_HASH_BYTES),
-	};
-	chain_record_hash(&record, hash);
+	open_chain(&appender, chain, lock->digest);
+	set_head(&appender, true_head(&appender, &lock->last_append));
+	record = next_record(&appender, content);
 
 	/* Before the insert, whose triggers may append too. */
 	remember_append(&lock->last_append, &record);
-	*seq_hint(lock) = record.seq;
-	records_insert(&records, &record);
-	records_close(&records);
+	store_record(&appender, &record);
+	appender_end(&appender);
 	return record;
+}
+
+/* The caller has locked other appenders out, and is about to commit. */
+void
+appender_begin(Appender *appender, const Chain *chain, ChainDigest digest)
+{
+	open_chain(appender, chain, digest);
+	set_head(appender, records_find_head(&appender->records, 0, *appender->seq_hint));
+}
+
+void
+appender_add(Appender *appender, Bytes content)
+{
+	Record record = next_record(appender, content);
+
+	store_record(appender, &record);
+	set_head(appender, (Head){record.seq, record.hash});
+}
+
+void
+appender_end(Appender *appender)
+{
+	chain_rows_close(&appender->records);
 }

@@ -13,7 +13,9 @@
 #include "utils/hsearch.h"
 #include "utils/resowner.h"
 
+#include "chain/erased.h"
 #include "chain/records.h"
+#include "chain/tree.h"
 #include "core/pg/extension.h"
 #include "core/pg/minheap.h"
 #include "core/pg/settings.h"
@@ -28,6 +30,9 @@ void
 chain_init(void)
 {
 	own_table_register(&records_table);
+	own_table_register(&tracked_records_table);
+	own_table_register(&tree_table);
+	own_table_register(&erased_table);
 	define_count_setting("morphreg.chain_max_locks",
 						 "Sets how many chains one transaction may lock.", &max_locks,
 						 DEFAULT_MAX_LOCKS, PG_INT32_MAX);
@@ -50,9 +55,9 @@ forget_lock_on_rollback(TxnAction *action, SubTransactionId aborted)
 static const TxnActionType lock_action = {
 	.commit = forget_lock, .rollback = forget_lock_on_rollback, .dispensable = true};
 
-/* The lock of pg_advisory_xact_lock(key). */
-static bool
-acquire_advisory_lock(int64 key, bool wait)
+/* The lock of pg_advisory_xact_lock(key).  It does not count towards the limit. */
+bool
+chain_lock_key(int64 key, bool wait)
 {
 	ResourceOwner caller = CurrentResourceOwner;
 	LOCKTAG tag;
@@ -92,7 +97,7 @@ chain_lock(const Chain *chain, bool wait)
 						errdetail("\"morphreg.chain_max_locks\" is %d.", max_locks),
 						errhint("Commit in smaller batches, or raise "
 								"\"morphreg.chain_max_locks\".")));
-	if (!acquire_advisory_lock(chain_advisory_key(digest), wait))
+	if (!chain_lock_key(chain_advisory_key(digest), wait))
 		return NULL;
 
 	lock = hash_search(held_locks, &digest, HASH_ENTER, NULL);

@@ -7,112 +7,160 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "chain/log.h"
 #include "chain/records.h"
+#include "chain/tree.h"
+
+const char *const chain_fault_names[] = {
+	[FAULT_NONE] = NULL,
+	[FAULT_MISSING] = "missing",
+	[FAULT_LINK] = "link_mismatch",
+	[FAULT_HASH] = "hash_mismatch",
+	[FAULT_CHECKPOINT] = "checkpoint_mismatch",
+	[FAULT_CHECKPOINT_PRUNED] = "checkpoint_pruned",
+	[FAULT_TREE] = "tree_mismatch",
+};
 
 /* As a query in a volatile function would, see the calling statement's appends. */
-static void
-begin_reading(Records *records, const Chain *chain)
+Snapshot
+chain_push_snapshot(void)
 {
 	CommandCounterIncrement();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	records_open(records, chain, GetActiveSnapshot(), AccessShareLock);
-}
-
-static void
-end_reading(Records *records)
-{
-	records_close(records);
-	PopActiveSnapshot();
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	return GetActiveSnapshot();
 }
 
 Head
-chain_head(const Chain *chain)
+chain_head(const Chain *chain, Snapshot snapshot)
 {
-	Records records;
+	ChainRows records;
 	Head head;
 
-	begin_reading(&records, chain);
+	records_open(&records, chain, snapshot, AccessShareLock);
 	head = records_find_head(&records, 0, 0);
-	end_reading(&records);
+	chain_rows_close(&records);
 	return head;
 }
 
 static bool
-hash_is_right(const Chain *chain, const Record *record)
+hash_is_right(const Chain *chain, const Record *record, Snapshot snapshot)
 {
-	uint8 hash[CHAIN_HASH_BYTES];
+	Erasure redaction;
 
 	/* thread_key is not hashed: it is covered by having to agree with thread_id. */
-	if (chain->kind == CHAIN_MEMORY && !bytes_equal(record->thread, chain->thread))
+	if (chain->kind != CHAIN_EVENT && !bytes_equal(record->thread, chain->thread))
 		return false;
-	if (record->content.data == NULL)
-		return false;
-	chain_record_hash(record, hash);
-	return bytes_equal(record->hash, bytes_of(hash, sizeof(hash)));
+	if (chain_record_is_intact(record, NULL))
+		return true;
+	return record->content.len == 0 &&
+		   erased_redaction(chain, record->seq, snapshot, &redaction) &&
+		   bytes_equal(redaction.hash, record->hash) &&
+		   chain_record_is_intact(record, (const uint8 *) redaction.kept.data) &&
+		   log_has_erasure(chain, &redaction, snapshot);
 }
 
-static Fault
-find_fault(const Chain *chain, const Record *record, Head previous, Head checkpoint)
+Fault
+chain_record_fault(const Chain *chain, const Record *record, Head previous,
+				   Snapshot snapshot)
 {
 	if (record->seq > previous.seq + 1)
 		return FAULT_MISSING;
 	if (record->seq <= previous.seq || !bytes_equal(record->prev_hash, previous.hash))
 		return FAULT_LINK;
-	if (!hash_is_right(chain, record))
-		return FAULT_HASH;
-	if (record->seq == checkpoint.seq && !bytes_equal(record->hash, checkpoint.hash))
-		return FAULT_CHECKPOINT;
-	return FAULT_NONE;
+	return hash_is_right(chain, record, snapshot) ? FAULT_NONE : FAULT_HASH;
 }
 
-/* Every chain passes through chain_origin, so that is the checkpoint for "none". */
-Verdict
-chain_verify(const Chain *chain, Head checkpoint)
+/* Only the first fault counts. */
+static void
+note_fault(Verdict *verdict, Fault fault, int64 seq)
+{
+	if (verdict->fault != FAULT_NONE || fault == FAULT_NONE)
+		return;
+	verdict->fault = fault;
+	verdict->broken_seq = seq;
+}
+
+static void
+compare_checkpoint(Verdict *verdict, Head checkpoint, Head record)
+{
+	if (record.seq == checkpoint.seq && !bytes_equal(record.hash, checkpoint.hash))
+		note_fault(verdict, FAULT_CHECKPOINT, checkpoint.seq);
+}
+
+/* Counts all the records, and checks them up to the first fault. */
+static void
+check_records(const Chain *chain, Head previous, Head checkpoint, Snapshot snapshot,
+			  TreeCheck *tree, Verdict *verdict)
 {
 	MemoryContext row_context = AllocSetContextCreate(
 		CurrentMemoryContext, "morphreg chain_verify", ALLOCSET_DEFAULT_SIZES);
 	char last_hash[CHAIN_HASH_BYTES];
-	Head previous = chain_origin;
-	Verdict verdict = {0};
-	Records records;
+	ChainRows records;
 
-	begin_reading(&records, chain);
-	records_scan_all(&records);
-	while (records_next(&records))
+	records_open(&records, chain, snapshot, AccessShareLock);
+	chain_rows_scan(&records, PG_INT64_MIN, PG_INT64_MAX);
+	while (chain_rows_next(&records))
 	{
 		MemoryContext caller;
 		Record record;
 
-		CHECK_FOR_INTERRUPTS();
-		verdict.total++;
-		if (verdict.fault != FAULT_NONE)
+		verdict->total++;
+		if (verdict->fault != FAULT_NONE)
 			continue;
 
 		caller = MemoryContextSwitchTo(row_context);
 		record = records_current(&records);
-		verdict.fault = find_fault(chain, &record, previous, checkpoint);
-		if (verdict.fault == FAULT_NONE)
+		note_fault(verdict, chain_record_fault(chain, &record, previous, snapshot),
+				   Min(record.seq, previous.seq + 1));
+		compare_checkpoint(verdict, checkpoint, (Head){record.seq, record.hash});
+		MemoryContextSwitchTo(caller);
+		if (verdict->fault == FAULT_NONE)
 		{
+			verdict->verified++;
 			memcpy(last_hash, record.hash.data, sizeof(last_hash));
 			previous = (Head){record.seq, bytes_of(last_hash, sizeof(last_hash))};
+			tree_check_add(tree, previous.hash);
 		}
-		else
-			verdict.broken_seq = Min(record.seq, previous.seq + 1);
-		MemoryContextSwitchTo(caller);
 		MemoryContextReset(row_context);
 	}
-	end_reading(&records);
+	chain_rows_close(&records);
 	MemoryContextDelete(row_context);
+}
 
-	verdict.verified = previous.seq;
-	if (verdict.fault == FAULT_NONE && checkpoint.seq > previous.seq)
+/* Every chain passes through chain_origin, so that is the checkpoint for "none". */
+Verdict
+chain_verify(const Chain *chain, Head checkpoint, Snapshot snapshot)
+{
+	Erasure prune;
+	bool is_pruned = erased_last_prune(chain, snapshot, &prune) &&
+					 log_has_erasure(chain, &prune, snapshot);
+	Head start = is_pruned ? (Head){prune.seq, prune.hash} : chain_origin;
+	Verdict verdict = {0};
+	TreeCheck tree;
+	int64 bad_node;
+
+	erased_peaks(is_pruned ? &prune : NULL, &tree.peaks);
+	tree_check_begin(&tree, chain, snapshot);
+	compare_checkpoint(&verdict, checkpoint, start);
+	check_records(chain, start, checkpoint, snapshot, &tree, &verdict);
+	bad_node = tree_check_end(&tree);
+
+	if (checkpoint.seq > start.seq + verdict.verified)
+		note_fault(&verdict, FAULT_CHECKPOINT, checkpoint.seq);
+	/* A prune leaves the head. */
+	if (is_pruned && verdict.total == 0)
+		note_fault(&verdict, FAULT_MISSING, start.seq + 1);
+
+	/* The tree follows from the records, so a fault in those says more. */
+	if (verdict.fault == FAULT_NONE && bad_node > 0)
 	{
-		verdict.fault = FAULT_CHECKPOINT;
-		verdict.broken_seq = checkpoint.seq;
+		note_fault(&verdict, FAULT_TREE, bad_node);
+		verdict.verified = Min(verdict.verified, bad_node - start.seq - 1);
 	}
+	if (checkpoint.seq > 0 && checkpoint.seq < start.seq)
+		note_fault(&verdict, FAULT_CHECKPOINT_PRUNED, checkpoint.seq);
 	return verdict;
 }

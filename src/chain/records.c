@@ -1,6 +1,6 @@
 /*
  * records.c
- *	  One chain's rows in morphreg.chain_records.
+ *	  One chain's rows in chain_records or tracked_records.
  *
  * A chain's head is not stored: a row updated by every append would pile up versions
  * in a long transaction.  It is the last visible entry of the chain in the primary key.
@@ -10,10 +10,14 @@
 #include "access/itup.h"
 #include "access/relscan.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "chain/erased.h"
 #include "chain/records.h"
 
 /* How many invisible index entries are worth stepping over one by one. */
@@ -33,8 +37,6 @@ enum
 	COLUMN_HASH
 };
 
-#define PRIMARY_KEY 0
-
 static const ColumnSpec columns[] = {{"chain", TEXTOID},
 									 {"agent_id", TEXTOID},
 									 {"thread_key", TEXTOID},
@@ -48,66 +50,29 @@ static const ColumnSpec columns[] = {{"chain", TEXTOID},
 static const IndexSpec indexes[] = {
 	{4, {COLUMN_CHAIN, COLUMN_AGENT_ID, COLUMN_THREAD_KEY, COLUMN_SEQ}}};
 
-TableSpec records_table = {.name = "chain_records",
-						   .columns = columns,
-						   .ncolumns = lengthof(columns),
-						   .indexes = indexes,
-						   .nindexes = lengthof(indexes),
-						   .writes = WRITE_BIT(CMD_INSERT),
-						   .append_only = "chain_refuse_change"};
+#define RECORDS_TABLE(table_name)                                                      \
+	{                                                                                  \
+		.name = (table_name), .columns = columns, .ncolumns = lengthof(columns),       \
+		.indexes = indexes, .nindexes = lengthof(indexes),                             \
+		.writes =                                                                      \
+			WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_UPDATE) | WRITE_BIT(CMD_DELETE),     \
+		.append_only = CHAIN_APPEND_ONLY                                               \
+	}
+
+TableSpec records_table = RECORDS_TABLE("chain_records");
+TableSpec tracked_records_table = RECORDS_TABLE("tracked_records");
 
 void
-records_open(Records *records, const Chain *chain, Snapshot snapshot, LOCKMODE mode)
+records_open(ChainRows *records, const Chain *chain, Snapshot snapshot, LOCKMODE mode)
 {
-	const Bytes key[RECORDS_TEXT_KEYS] = {
-		[COLUMN_CHAIN] = bytes_of_cstring(chain_kind_names[chain->kind]),
-		[COLUMN_AGENT_ID] = chain->agent,
-		[COLUMN_THREAD_KEY] = chain_thread_key(chain),
-	};
-
-	own_table_open(&records->table, &records_table, mode);
-	records->snapshot = snapshot;
-	for (int i = 0; i < RECORDS_TEXT_KEYS; i++)
-		ScanKeyInit(&records->keys[i], (AttrNumber) (i + 1), BTEqualStrategyNumber,
-					F_TEXTEQ, bytes_to_datum(key[i]));
-}
-
-void
-records_close(Records *records)
-{
-	own_table_close(&records->table);
-}
-
-static void
-scan_between(Records *records, int64 first, int64 last)
-{
-	ScanKey bounds = &records->keys[RECORDS_TEXT_KEYS];
-
-	ScanKeyInit(&bounds[0], COLUMN_SEQ + 1, BTGreaterEqualStrategyNumber, F_INT8GE,
-				Int64GetDatum(first));
-	ScanKeyInit(&bounds[1], COLUMN_SEQ + 1, BTLessEqualStrategyNumber, F_INT8LE,
-				Int64GetDatum(last));
-	own_table_scan(&records->table, PRIMARY_KEY, records->snapshot, records->keys,
-				   RECORDS_SCAN_KEYS);
-}
-
-/* In seq order, including any seq that no append could have written. */
-void
-records_scan_all(Records *records)
-{
-	own_table_scan(&records->table, PRIMARY_KEY, records->snapshot, records->keys,
-				   RECORDS_TEXT_KEYS);
-}
-
-bool
-records_next(Records *records)
-{
-	return own_table_next(&records->table, ForwardScanDirection);
+	chain_rows_open(
+		records, chain->kind == CHAIN_TABLE ? &tracked_records_table : &records_table,
+		chain, snapshot, mode);
 }
 
 /* Good until the scan moves.  A NULL time reads as -infinity. */
 Record
-records_current(Records *records)
+records_current(ChainRows *records)
 {
 	Table *table = &records->table;
 
@@ -124,23 +89,23 @@ records_current(Records *records)
 	};
 }
 
-/* Moves to the last visible record in the range, if there is one. */
-static bool
-seek_last_between(Records *records, int64 first, int64 last)
+/* Likewise. */
+Head
+records_current_head(ChainRows *records)
 {
-	scan_between(records, first, last);
-	return own_table_next(&records->table, BackwardScanDirection);
+	return (Head){chain_rows_seq(records),
+				  own_table_bytes(&records->table, COLUMN_HASH)};
 }
 
 /* The highest seq in the index, whether its row is visible or not. */
 static int64
-last_indexed_seq(Records *records)
+last_indexed_seq(ChainRows *records)
 {
 	IndexScanDesc scan = records->table.scan;
 	bool isnull;
 
 	scan->xs_want_itup = true;
-	index_rescan(scan, records->keys, RECORDS_SCAN_KEYS, NULL, 0);
+	index_rescan(scan, records->keys, records->nkeys + 2, NULL, 0);
 	if (index_getnext_tid(scan, BackwardScanDirection) == NULL)
 		return 0;
 	return DatumGetInt64(
@@ -154,10 +119,8 @@ last_indexed_seq(Records *records)
  * a range, so that a few records removed by hand do not pass for the chain's end.
  */
 static bool
-seek_head_before_long_run(Records *records)
+bisect_for_head(ChainRows *records, int64 low, int64 high)
 {
-	int64 low = 0;
-	int64 high = last_indexed_seq(records);
 	int64 stride = SHORT_RUN;
 
 	while (high - low > SHORT_RUN)
@@ -166,22 +129,40 @@ seek_head_before_long_run(Records *records)
 
 		stride = Min(stride, (high - low) / 2);
 		probe = high - stride;
-		if (seek_last_between(records, probe, probe + Min(stride, SHORT_RUN)))
+		if (chain_rows_seek_last(records, probe, probe + Min(stride, SHORT_RUN)))
 			low = probe;
 		else
 			high = probe - 1;
 		stride *= 2;
 	}
-	return seek_last_between(records, 1, high);
+	return chain_rows_seek_last(records, 1, high);
+}
+
+/* A probe among pruned records leads to no head at all.  Then we start above them. */
+static bool
+seek_head_before_long_run(ChainRows *records)
+{
+	int64 high = last_indexed_seq(records);
+	int64 low = 0;
+	Erasure prune;
+
+	while (!bisect_for_head(records, low, high))
+	{
+		if (!erased_last_prune(records->chain, records->snapshot, &prune) ||
+			prune.seq <= low)
+			return false;
+		low = prune.seq;
+	}
+	return true;
 }
 
 /* Finds the head if its seq is at least this. */
 static bool
-seek_head(Records *records, int64 first)
+seek_head(ChainRows *records, int64 first, bool *skipped)
 {
 	IndexScanDesc scan;
 
-	scan_between(records, first, PG_INT64_MAX);
+	chain_rows_scan(records, first, PG_INT64_MAX);
 	scan = records->table.scan;
 
 	/* Otherwise the index would cross a run of dead entries without our knowing. */
@@ -192,15 +173,17 @@ seek_head(Records *records, int64 first)
 			return false;
 		if (index_fetch_heap(scan, records->table.row))
 			return true;
+		*skipped = true;
 	}
 	return seek_head_before_long_run(records);
 }
 
 static bool
-head_is_at(Records *records, int64 seq)
+head_is_at(ChainRows *records, int64 seq)
 {
-	return seq > 0 && seq < PG_INT64_MAX && seek_last_between(records, seq, seq + 1) &&
-		   own_table_int(&records->table, COLUMN_SEQ, 0) == seq;
+	return seq > 0 && seq < PG_INT64_MAX &&
+		   chain_rows_seek_last(records, seq, seq + 1) &&
+		   chain_rows_seq(records) == seq;
 }
 
 /*
@@ -209,22 +192,32 @@ head_is_at(Records *records, int64 seq)
  * narrow.
  */
 Head
-records_find_head(Records *records, int64 likely_seq, int64 earlier_seq)
+records_find_head(ChainRows *records, int64 likely_seq, int64 earlier_seq)
 {
-	Head head;
+	Head head = {.seq = -1};
 
-	if (!head_is_at(records, likely_seq) &&
-		!(earlier_seq > 1 && seek_head(records, earlier_seq)) && !seek_head(records, 1))
-		return chain_origin;
+	/*
+	 * If a redaction of the head commits while we look, SnapshotSelf can miss both of
+	 * its versions.  That happens to a record once, so two answers that agree are true.
+	 */
+	for (;;)
+	{
+		int64 before = head.seq;
+		bool skipped = false;
 
-	head.seq = own_table_int(&records->table, COLUMN_SEQ, 0);
-	head.hash = bytes_copy(own_table_bytes(&records->table, COLUMN_HASH));
-	return head;
+		head = head_is_at(records, likely_seq) ||
+					   (earlier_seq > 1 && seek_head(records, earlier_seq, &skipped)) ||
+					   seek_head(records, 1, &skipped)
+				   ? records_current_head(records)
+				   : chain_origin;
+		if (!skipped || head.seq == before || records->snapshot != SnapshotSelf)
+			return (Head){head.seq, bytes_copy(head.hash)};
+	}
 }
 
 /* Only a writer that skipped the chain's lock can have taken our seq. */
 static void
-rethrow_insert_error(MemoryContext context, const char *primary_key)
+rethrow_insert_error(MemoryContext context, Oid primary_key)
 {
 	ErrorData *error;
 
@@ -232,41 +225,124 @@ rethrow_insert_error(MemoryContext context, const char *primary_key)
 		PG_RE_THROW();
 	MemoryContextSwitchTo(context);
 	error = CopyErrorData();
-	if (error->constraint_name == NULL ||
-		strcmp(error->constraint_name, primary_key) != 0)
-		PG_RE_THROW();
-
 	FlushErrorState();
+	if (error->constraint_name == NULL ||
+		strcmp(error->constraint_name, get_rel_name(primary_key)) != 0)
+		ReThrowError(error);
+
 	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 					errmsg("could not append to the chain due to a concurrent insert"),
 					errdetail("A record was inserted without the chain's lock."),
 					errhint("Retry the transaction.")));
 }
 
+static void
+make_row(ChainRows *records, const Record *record, Row *row)
+{
+	chain_rows_start_row(records, record->seq, row);
+	row_add_bytes(row, record->thread);
+	row_add_bytes(row, record->content);
+	row_add_int(row, record->created_at);
+	row_add_bytes(row, record->prev_hash);
+	row_add_bytes(row, record->hash);
+}
+
 void
-records_insert(Records *records, const Record *record)
+records_insert(ChainRows *records, const Record *record)
 {
 	MemoryContext context = CurrentMemoryContext;
-	const char *primary_key =
-		get_rel_name(records->table.shape.scanned_indexes[PRIMARY_KEY]);
-	Row row = {0};
+	Row row;
 
-	for (int i = 0; i < RECORDS_TEXT_KEYS; i++)
-		row_add(&row, records->keys[i].sk_argument);
-	row_add_int(&row, record->seq);
-	row_add_bytes(&row, record->thread);
-	row_add_bytes(&row, record->content);
-	row_add_int(&row, record->created_at);
-	row_add_bytes(&row, record->prev_hash);
-	row_add_bytes(&row, record->hash);
-
+	make_row(records, record, &row);
 	PG_TRY();
 	{
 		own_table_insert(&records->table, &row);
 	}
 	PG_CATCH();
 	{
-		rethrow_insert_error(context, primary_key);
+		rethrow_insert_error(context,
+							 records->table.shape.scanned_indexes[PRIMARY_KEY]);
 	}
 	PG_END_TRY();
+}
+
+/* Empties the content of the record that the scan stands on. */
+void
+records_redact(ChainRows *records)
+{
+	Record record = records_current(records);
+	Row row;
+
+	record.content = bytes_of_cstring("");
+	make_row(records, &record, &row);
+	chain_rows_erase(records, &row);
+}
+
+/* Moves to the first row that agrees with "key" before this column, and is above in it.
+ */
+static bool
+seek_above(Table *table, Snapshot snapshot, const Bytes *key, int column)
+{
+	ScanKeyData keys[CHAIN_KEY_COLUMNS];
+
+	for (int i = 0; i <= column; i++)
+		ScanKeyInit(&keys[i], (AttrNumber) (i + 1),
+					i < column ? BTEqualStrategyNumber : BTGreaterStrategyNumber,
+					i < column ? F_TEXTEQ : F_TEXT_GT, bytes_to_datum(key[i]));
+	own_table_scan(table, PRIMARY_KEY, snapshot, keys, column + 1);
+	return own_table_next(table, ForwardScanDirection);
+}
+
+/* Replaces "key" with the next chain's.  Its first "fixed" columns stay as they are. */
+static bool
+next_chain_key(TableSpec *spec, Snapshot snapshot, Bytes *key, int fixed)
+{
+	bool found = false;
+	Table table;
+
+	own_table_open(&table, spec, AccessShareLock);
+	for (int column = COLUMN_THREAD_KEY; !found && column >= fixed; column--)
+		found = seek_above(&table, snapshot, key, column);
+	for (int i = 0; found && i < CHAIN_KEY_COLUMNS; i++)
+		key[i] = bytes_copy(own_table_bytes(&table, i));
+	own_table_close(&table);
+	return found;
+}
+
+/*
+ * Visits each chain that has a record in the table, or only those of one name, without
+ * reading them through.  What the visitor allocates is freed.
+ */
+void
+records_each_chain(TableSpec *spec, Bytes name, Snapshot snapshot, ChainVisitor visit,
+				   void *arg)
+{
+	const Bytes empty = bytes_of_cstring("");
+	Bytes key[CHAIN_KEY_COLUMNS] = {name.data ? name : empty, empty, empty};
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext turns[2];
+
+	/* Each key must outlive the search for the next. */
+	for (int i = 0; i < 2; i++)
+		turns[i] =
+			AllocSetContextCreate(caller, "morphreg chain", ALLOCSET_DEFAULT_SIZES);
+	for (int turn = 0;; turn = !turn)
+	{
+		Bytes thread;
+		Chain chain;
+
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextReset(turns[turn]);
+		MemoryContextSwitchTo(turns[turn]);
+		if (!next_chain_key(spec, snapshot, key, name.data != NULL))
+			break;
+		thread = key[COLUMN_THREAD_KEY];
+		chain = chain_named(key[COLUMN_CHAIN], key[COLUMN_AGENT_ID],
+							thread.len < 2 ? NO_BYTES
+										   : bytes_of(thread.data + 2, thread.len - 2));
+		visit(&chain, arg);
+	}
+	MemoryContextSwitchTo(caller);
+	for (int i = 0; i < 2; i++)
+		MemoryContextDelete(turns[i]);
 }

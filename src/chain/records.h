@@ -1,35 +1,26 @@
 /*
  * records.h
- *	  One chain's rows in morphreg.chain_records.
+ *	  One chain's rows in chain_records or tracked_records.
  */
 #ifndef MORPHREG_CHAIN_RECORDS_H
 #define MORPHREG_CHAIN_RECORDS_H
 
-#include "chain/chain.h"
-#include "core/pg/table.h"
+#include "chain/rows.h"
 
-/* The primary key's text columns, then the two bounds on its seq. */
-#define RECORDS_TEXT_KEYS 3
-#define RECORDS_SCAN_KEYS (RECORDS_TEXT_KEYS + 2)
-
-typedef struct Records
-{
-	Table table;
-	Snapshot snapshot;
-	ScanKeyData keys[RECORDS_SCAN_KEYS];
-} Records;
+typedef void (*ChainVisitor)(const Chain *chain, void *arg);
 
 extern TableSpec records_table;
+extern TableSpec tracked_records_table;
 
-extern void records_open(Records *records, const Chain *chain, Snapshot snapshot,
+extern void records_open(ChainRows *records, const Chain *chain, Snapshot snapshot,
 						 LOCKMODE mode);
-extern void records_close(Records *records);
+extern Record records_current(ChainRows *records);
+extern Head records_current_head(ChainRows *records);
+extern Head records_find_head(ChainRows *records, int64 likely_seq, int64 earlier_seq);
+extern void records_insert(ChainRows *records, const Record *record);
+extern void records_redact(ChainRows *records);
 
-extern void records_scan_all(Records *records);
-extern bool records_next(Records *records);
-extern Record records_current(Records *records);
-
-extern Head records_find_head(Records *records, int64 likely_seq, int64 earlier_seq);
-extern void records_insert(Records *records, const Record *record);
+extern void records_each_chain(TableSpec *spec, Bytes name, Snapshot snapshot,
+							   ChainVisitor visit, void *arg);
 
 #endif

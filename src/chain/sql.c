@@ -4,10 +4,22 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
-#include "chain/chain.h"
+#include "chain/append.h"
+#include "chain/proof.h"
+#include "chain/records.h"
+#include "chain/tree.h"
 #include "core/pg/args.h"
+#include "core/pg/extension.h"
 #include "core/pg/rows.h"
 
 #define HASH_DIGITS ((size_t) 2 * CHAIN_HASH_BYTES)
@@ -20,31 +32,60 @@ PG_FUNCTION_INFO_V1(morphreg_chain_try_lock);
 PG_FUNCTION_INFO_V1(morphreg_chain_append);
 PG_FUNCTION_INFO_V1(morphreg_chain_head);
 PG_FUNCTION_INFO_V1(morphreg_chain_verify);
+PG_FUNCTION_INFO_V1(morphreg_chain_root);
+PG_FUNCTION_INFO_V1(morphreg_chain_proof);
+PG_FUNCTION_INFO_V1(morphreg_chain_consistency);
+PG_FUNCTION_INFO_V1(morphreg_chain_build_trees);
+PG_FUNCTION_INFO_V1(morphreg_chain_redact);
+PG_FUNCTION_INFO_V1(morphreg_chain_prune);
 PG_FUNCTION_INFO_V1(morphreg_chain_refuse_change);
 
-static const char *const fault_names[] = {
-	[FAULT_NONE] = NULL,
-	[FAULT_MISSING] = "missing",
-	[FAULT_LINK] = "link_mismatch",
-	[FAULT_HASH] = "hash_mismatch",
-	[FAULT_CHECKPOINT] = "checkpoint_mismatch",
-};
-
-static ChainKind
-arg_kind(FunctionCallInfo fcinfo)
+/* As it is stored. */
+static Bytes
+arg_chain_name(FunctionCallInfo fcinfo)
 {
-	return arg_keyword(fcinfo, 0, "chain", chain_kind_names, CHAIN_KINDS);
+	Bytes name;
+
+	arg_require(fcinfo, 0, "chain");
+	name = arg_bytes(fcinfo, 0);
+	if (keyword_is(name, "event"))
+		return bytes_of_cstring("event");
+	if (keyword_is(name, "memory"))
+		return bytes_of_cstring("memory");
+	if (memchr(name.data, '.', name.len) == NULL)
+		reject_argument("chain",
+						psprintf("has the unknown value \"%s\"",
+								 bytes_to_cstring(bytes_clip(name, NAMEDATALEN))),
+						"Use 'event', 'memory', or a name with a dot in it.");
+	check_name_size(name, "chain");
+	return name;
 }
 
 /* "chain" and "agent_id" always come first. */
 static Chain
+arg_any_chain(FunctionCallInfo fcinfo, int thread_position)
+{
+	Bytes name = arg_chain_name(fcinfo);
+	Bytes agent = arg_name(fcinfo, 1, "agent_id");
+
+	return chain_named(name, agent,
+					   arg_optional_name(fcinfo, thread_position, "thread_id"));
+}
+
+/* That a tracked table's chain exists tells that some row has held the agent's value.
+ */
+static Chain
 arg_chain(FunctionCallInfo fcinfo, int thread_position)
 {
-	Chain chain;
+	Chain chain = arg_any_chain(fcinfo, thread_position);
+	Oid table =
+		chain.kind == CHAIN_TABLE ? own_table_oid(&tracked_records_table) : InvalidOid;
 
-	chain.kind = arg_kind(fcinfo);
-	chain.agent = arg_name(fcinfo, 1, "agent_id");
-	chain.thread = arg_optional_name(fcinfo, thread_position, "thread_id");
+	if (OidIsValid(table) &&
+		pg_class_aclcheck(table, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied for the chains of tracked tables"),
+						errhint("They need the access level auditor or admin.")));
 	return chain;
 }
 
@@ -76,17 +117,13 @@ arg_checkpoint(FunctionCallInfo fcinfo, int n)
 static void
 row_add_hex(Row *row, Bytes hash)
 {
-	char *digits = palloc((size_t) 2 * hash.len);
-
-	row_add_bytes(row, hash.data
-						   ? bytes_of(digits, hex_encode(hash.data, hash.len, digits))
-						   : NO_BYTES);
+	row_add_cstring(row, chain_hex(hash));
 }
 
 Datum
 morphreg_advisory_key(PG_FUNCTION_ARGS)
 {
-	Chain chain = arg_chain(fcinfo, 2);
+	Chain chain = arg_any_chain(fcinfo, 2);
 
 	PG_RETURN_INT64(chain_advisory_key(chain_digest(&chain)));
 }
@@ -94,7 +131,7 @@ morphreg_advisory_key(PG_FUNCTION_ARGS)
 Datum
 morphreg_thread_key(PG_FUNCTION_ARGS)
 {
-	Chain chain = {.kind = arg_kind(fcinfo)};
+	Chain chain = chain_named(arg_chain_name(fcinfo), NO_BYTES, NO_BYTES);
 
 	chain.thread = arg_optional_name(fcinfo, 1, "thread_id");
 	return return_bytes(fcinfo, chain_thread_key(&chain));
@@ -103,7 +140,7 @@ morphreg_thread_key(PG_FUNCTION_ARGS)
 Datum
 morphreg_chain_name(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_TEXT_P(cstring_to_text(chain_kind_names[arg_kind(fcinfo)]));
+	return return_bytes(fcinfo, arg_chain_name(fcinfo));
 }
 
 Datum
@@ -125,9 +162,16 @@ morphreg_chain_try_lock(PG_FUNCTION_ARGS)
 static bool
 chain_append_row(FunctionCallInfo fcinfo, Row *row)
 {
-	Chain chain = arg_chain(fcinfo, 3);
+	Chain chain;
 	Record record;
 
+	if (chain_name_is_reserved(arg_bytes(fcinfo, 0)))
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("only morphreg appends to this chain"),
+				 errhint("Use a name that begins with neither \"%s\" nor \"%s\".",
+						 OWN_CHAIN_PREFIX, TABLE_CHAIN_PREFIX)));
+	chain = arg_chain(fcinfo, 3);
 	arg_require(fcinfo, 2, "content");
 	record = chain_append(&chain, arg_bytes(fcinfo, 2));
 
@@ -148,8 +192,9 @@ static bool
 chain_head_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Chain chain = arg_chain(fcinfo, 2);
-	Head head = chain_head(&chain);
+	Head head = chain_head(&chain, chain_push_snapshot());
 
+	PopActiveSnapshot();
 	if (head.seq == 0)
 		return false;
 	row_add_int(row, head.seq);
@@ -167,13 +212,15 @@ static bool
 chain_verify_row(FunctionCallInfo fcinfo, Row *row)
 {
 	Chain chain = arg_chain(fcinfo, 2);
-	Verdict verdict = chain_verify(&chain, arg_checkpoint(fcinfo, 3));
+	Head checkpoint = arg_checkpoint(fcinfo, 3);
+	Verdict verdict = chain_verify(&chain, checkpoint, chain_push_snapshot());
 
+	PopActiveSnapshot();
 	row_add_bool(row, verdict.fault == FAULT_NONE);
 	row_add_int(row, verdict.total);
 	row_add_int(row, verdict.verified);
 	row_add_optional_int(row, verdict.broken_seq, verdict.fault != FAULT_NONE);
-	row_add_cstring(row, fault_names[verdict.fault]);
+	row_add_cstring(row, chain_fault_names[verdict.fault]);
 	return true;
 }
 
@@ -183,10 +230,130 @@ morphreg_chain_verify(PG_FUNCTION_ARGS)
 	return return_one_row(fcinfo, chain_verify_row);
 }
 
-/* The trigger on chain_records. */
+/* After the agent come the seq or old size, if there is one, the thread and the size.
+ */
+static bool
+proof_row(FunctionCallInfo fcinfo, Row *row, ProofKind kind)
+{
+	int thread_position = kind == PROOF_ROOT ? 2 : 3;
+	Chain chain = arg_chain(fcinfo, thread_position);
+	Proof proof = {.kind = kind, .at_head = PG_ARGISNULL(thread_position + 1)};
+	Datum path[lengthof(proof.path)];
+	bool found;
+
+	if (kind != PROOF_ROOT)
+		proof.subject = arg_int(fcinfo, 2, proof_subject_name(kind));
+	if (!proof.at_head)
+		proof.size = PG_GETARG_INT64(thread_position + 1);
+	found = proof_make(&proof, &chain, chain_push_snapshot());
+	PopActiveSnapshot();
+	if (!found)
+		return false;
+
+	for (int i = 0; i < proof.length; i++)
+		path[i] =
+			CStringGetTextDatum(chain_hex(bytes_of(&proof.path[i], sizeof(TreeHash))));
+	row_add_int(row, proof.size);
+	row_add_hex(row, bytes_of(&proof.root, sizeof(TreeHash)));
+	row_add(row, PointerGetDatum(construct_array(path, proof.length, TEXTOID, -1, false,
+												 TYPALIGN_INT)));
+	return true;
+}
+
+static bool
+chain_root_row(FunctionCallInfo fcinfo, Row *row)
+{
+	return proof_row(fcinfo, row, PROOF_ROOT);
+}
+
+Datum
+morphreg_chain_root(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, chain_root_row);
+}
+
+static bool
+chain_proof_row(FunctionCallInfo fcinfo, Row *row)
+{
+	return proof_row(fcinfo, row, PROOF_INCLUSION);
+}
+
+Datum
+morphreg_chain_proof(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, chain_proof_row);
+}
+
+static bool
+chain_consistency_row(FunctionCallInfo fcinfo, Row *row)
+{
+	return proof_row(fcinfo, row, PROOF_CONSISTENCY);
+}
+
+Datum
+morphreg_chain_consistency(PG_FUNCTION_ARGS)
+{
+	return return_one_row(fcinfo, chain_consistency_row);
+}
+
+Datum
+morphreg_chain_build_trees(PG_FUNCTION_ARGS)
+{
+	require_writable("chain_build_trees()");
+	PG_RETURN_INT64(tree_extend_all());
+}
+
+Datum
+morphreg_chain_redact(PG_FUNCTION_ARGS)
+{
+	Chain chain = arg_chain(fcinfo, 4);
+	int64 seq = arg_int(fcinfo, 2, "seq");
+	Bytes reason = arg_name(fcinfo, 3, "reason");
+
+	require_writable("chain_redact()");
+	PG_RETURN_BOOL(chain_redact(&chain, seq, reason));
+}
+
+/* By the calendar: seven years of twelve 30-day months would end five weeks early. */
+static TimestampTz
+arg_cutoff(FunctionCallInfo fcinfo, int n, const char *name)
+{
+	const int64 limit = INT64CONST(1000) * DAYS_PER_MONTH * MONTHS_PER_YEAR;
+	const Interval *age;
+
+	arg_require(fcinfo, n, name);
+	age = PG_GETARG_INTERVAL_P(n);
+	if (interval_duration(age) < 0)
+		reject_argument(name, "must not be negative",
+						"Pass an interval such as '7 years'.");
+
+	/* Nothing is that old, and the subtraction could overflow. */
+	if (llabs(age->month) * DAYS_PER_MONTH > limit || llabs(age->day) > limit ||
+		llabs(age->time / USECS_PER_DAY) > limit)
+		return DT_NOBEGIN;
+	return DatumGetTimestampTz(DirectFunctionCall2(
+		timestamptz_mi_interval, TimestampTzGetDatum(GetCurrentTimestamp()),
+		PG_GETARG_DATUM(n)));
+}
+
+Datum
+morphreg_chain_prune(PG_FUNCTION_ARGS)
+{
+	Chain chain = arg_chain(fcinfo, 3);
+	TimestampTz cutoff = arg_cutoff(fcinfo, 2, "older_than");
+
+	require_writable("chain_prune()");
+	PG_RETURN_INT64(chain_prune(&chain, cutoff));
+}
+
+/* The trigger append_only. */
 Datum
 morphreg_chain_refuse_change(PG_FUNCTION_ARGS)
 {
+	if (CALLED_AS_TRIGGER(fcinfo) &&
+		chain_rows_use_permit(
+			RelationGetRelid(((TriggerData *) fcinfo->context)->tg_relation)))
+		return PointerGetDatum(NULL);
 	ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 					errmsg("chain records cannot be changed or removed"),
 					errhint("Append a correction with morphreg.chain_append().")));

@@ -27,3 +27,33 @@ CREATE FUNCTION expected_hash(r chain_records) RETURNS bytea LANGUAGE sql AS $$
         || hashed_field(r.chain) || hashed_field(r.agent_id) || hashed_field(r.thread_id)
         || sha256(convert_to(r.content, 'UTF8')))
 $$;
+
+-- The value of a query, or its SQLSTATE, after a change that is then undone.
+CREATE FUNCTION after(change text, query text DEFAULT $$SELECT verdict('a')$$) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    result text;
+BEGIN
+    EXECUTE change;
+    EXECUTE query INTO result;
+    RAISE SQLSTATE 'UNDO0';
+EXCEPTION WHEN OTHERS THEN
+    RETURN CASE SQLSTATE WHEN 'UNDO0' THEN result ELSE SQLSTATE END;
+END $$;
+
+-- RFC 6962, section 2.1, written again in SQL over an array of record hashes.
+CREATE FUNCTION leaves(agent text) RETURNS bytea[] LANGUAGE sql AS $$
+    SELECT array_agg(hash ORDER BY seq) FROM chain_records WHERE (chain, agent_id) = ('event', agent)
+$$;
+CREATE FUNCTION expected_root(d bytea[]) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    k int := 1;
+BEGIN
+    IF cardinality(d) = 1 THEN
+        RETURN encode(sha256('\x00' || d[1]), 'hex');
+    END IF;
+    WHILE 2 * k < cardinality(d) LOOP
+        k := 2 * k;
+    END LOOP;
+    RETURN encode(sha256(decode('01' || expected_root(d[:k]) || expected_root(d[k + 1:]), 'hex')), 'hex');
+END $$;

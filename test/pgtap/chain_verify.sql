@@ -13,19 +13,6 @@ ALTER TABLE chain_records DISABLE TRIGGER append_only,
     ALTER content DROP NOT NULL, ALTER created_at DROP NOT NULL,
     ALTER prev_hash DROP NOT NULL, ALTER hash DROP NOT NULL;
 
--- The value of a query, or its SQLSTATE, after a change that is then undone.
-CREATE FUNCTION after(change text, query text DEFAULT $$SELECT verdict('a')$$) RETURNS text
-LANGUAGE plpgsql AS $$
-DECLARE
-    result text;
-BEGIN
-    EXECUTE change;
-    EXECUTE query INTO result;
-    RAISE SQLSTATE 'UNDO0';
-EXCEPTION WHEN OTHERS THEN
-    RETURN CASE SQLSTATE WHEN 'UNDO0' THEN result ELSE SQLSTATE END;
-END $$;
-
 CREATE FUNCTION edit(seq bigint, assignment text) RETURNS text LANGUAGE sql AS $$
     SELECT format('UPDATE chain_records r SET %s WHERE seq = %s;', assignment, seq)
 $$;

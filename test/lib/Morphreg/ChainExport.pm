@@ -1,4 +1,4 @@
-# Exports chains as docs/chain.md says to, and runs the offline checker.
+# Exports chains as docs/chain-offline.md says to, and runs the offline checker.
 package Morphreg::ChainExport;
 
 use strict;
@@ -16,8 +16,8 @@ sub export_chains
 {
 	my ($node, $database) = @_;
 	my $file = PostgreSQL::Test::Utils::tempdir() . '/chains.csv';
-	my ($command) = slurp_file('docs/chain.md') =~ /^(\\copy .*)$/m
-	  or croak 'docs/chain.md has no \copy command';
+	my ($command) = slurp_file('docs/chain-offline.md') =~ /^(\\copy .*)$/m
+	  or croak 'docs/chain-offline.md has no \copy command';
 
 	$node->safe_psql($database, $command =~ s/'chains[.]csv'/'$file'/r);
 	return slurp_file($file);

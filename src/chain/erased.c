@@ -1,0 +1,118 @@
+/*
+ * erased.c
+ *	  What is kept of erased records, in morphreg.chain_erased.
+ *
+ * The table lets a chain find its erasures without reading morphreg.log.  It proves
+ * nothing: verification believes a row only if the log says the same.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "port/pg_bitutils.h"
+#include "utils/snapmgr.h"
+
+#include "chain/erased.h"
+
+enum
+{
+	COLUMN_CHAIN,
+	COLUMN_AGENT_ID,
+	COLUMN_THREAD_KEY,
+	COLUMN_OP,
+	COLUMN_SEQ,
+	COLUMN_HASH,
+	COLUMN_KEPT,
+	COLUMN_LOG_SEQ
+};
+
+static const ColumnSpec columns[] = {{"chain", TEXTOID},	  {"agent_id", TEXTOID},
+									 {"thread_key", TEXTOID}, {"op", TEXTOID},
+									 {"seq", INT8OID},		  {"hash", BYTEAOID},
+									 {"kept", BYTEAOID},	  {"log_seq", INT8OID}};
+
+static const IndexSpec indexes[] = {
+	{5, {COLUMN_CHAIN, COLUMN_AGENT_ID, COLUMN_THREAD_KEY, COLUMN_OP, COLUMN_SEQ}}};
+
+TableSpec erased_table = {.name = "chain_erased",
+						  .columns = columns,
+						  .ncolumns = lengthof(columns),
+						  .indexes = indexes,
+						  .nindexes = lengthof(indexes),
+						  .writes = WRITE_BIT(CMD_INSERT),
+						  .append_only = CHAIN_APPEND_ONLY};
+
+const char *const erasure_names[] = {
+	[ERASURE_REDACT] = "redact", [ERASURE_PRUNE] = "prune"};
+
+static bool
+is_well_formed(const Erasure *erasure)
+{
+	int nhashes = erasure->kind == ERASURE_PRUNE ? pg_popcount64(erasure->seq) : 1;
+
+	return erasure->hash.len == CHAIN_HASH_BYTES && erasure->seq < PG_INT64_MAX &&
+		   erasure->kept.len == (uint32) nhashes * CHAIN_HASH_BYTES;
+}
+
+static bool
+find_last(const Chain *chain, ErasureKind kind, int64 first, int64 last,
+		  Snapshot snapshot, Erasure *erasure)
+{
+	ChainRows rows;
+	bool found;
+
+	/* The SQL of 0.1.0 has no such table. */
+	if (!OidIsValid(own_table_oid(&erased_table)))
+		return false;
+
+	chain_rows_open(&rows, &erased_table, chain, snapshot, AccessShareLock);
+	chain_rows_narrow(&rows, bytes_of_cstring(erasure_names[kind]));
+	found = chain_rows_seek_last(&rows, first, last);
+	if (found)
+		*erasure = (Erasure){
+			.kind = kind,
+			.seq = chain_rows_seq(&rows),
+			.hash = bytes_copy(own_table_bytes(&rows.table, COLUMN_HASH)),
+			.kept = bytes_copy(own_table_bytes(&rows.table, COLUMN_KEPT)),
+			.log_seq = own_table_int(&rows.table, COLUMN_LOG_SEQ, 0),
+		};
+	chain_rows_close(&rows);
+	return found && is_well_formed(erasure);
+}
+
+bool
+erased_redaction(const Chain *chain, int64 seq, Snapshot snapshot, Erasure *erasure)
+{
+	return find_last(chain, ERASURE_REDACT, seq, seq, snapshot, erasure);
+}
+
+bool
+erased_last_prune(const Chain *chain, Snapshot snapshot, Erasure *erasure)
+{
+	return find_last(chain, ERASURE_PRUNE, 1, PG_INT64_MAX, snapshot, erasure);
+}
+
+void
+erased_insert(const Chain *chain, const Erasure *erasure)
+{
+	ChainRows rows;
+	Row row;
+
+	chain_rows_open(&rows, &erased_table, chain, SnapshotSelf, RowExclusiveLock);
+	chain_rows_narrow(&rows, bytes_of_cstring(erasure_names[erasure->kind]));
+	chain_rows_start_row(&rows, erasure->seq, &row);
+	row_add_bytes(&row, erasure->hash);
+	row_add_bytes(&row, erasure->kept);
+	row_add_int(&row, erasure->log_seq);
+	own_table_insert(&rows.table, &row);
+	chain_rows_close(&rows);
+}
+
+/* The tree of what a prune removed.  NULL gives the empty tree. */
+void
+erased_peaks(const Erasure *prune, Peaks *peaks)
+{
+	peaks->size = prune ? prune->seq : 0;
+	peaks->count = pg_popcount64(peaks->size);
+	if (prune != NULL)
+		memcpy(peaks->hashes, prune->kept.data, prune->kept.len);
+}

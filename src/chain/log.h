@@ -1,0 +1,23 @@
+/*
+ * log.h
+ *	  The chain morphreg.log: a record of each erasure, track and untrack.
+ */
+#ifndef MORPHREG_CHAIN_LOG_H
+#define MORPHREG_CHAIN_LOG_H
+
+#include "lib/stringinfo.h"
+
+#include "chain/erased.h"
+
+extern void log_lock(void);
+extern StringInfo log_begin(const char *op, Bytes chain_name);
+extern void log_add_text(StringInfo entry, const char *key, Bytes value);
+extern void log_add_int(StringInfo entry, const char *key, int64 value);
+extern int64 log_finish(StringInfo entry);
+extern char *log_role(void);
+
+extern StringInfo log_begin_erasure(const Chain *chain, const Erasure *erasure);
+extern bool log_has_erasure(const Chain *chain, const Erasure *erasure,
+							Snapshot snapshot);
+
+#endif

@@ -1,0 +1,39 @@
+/*
+ * value.h
+ *	  Column values as JSON, the same in every session.
+ */
+#ifndef MORPHREG_TRACK_VALUE_H
+#define MORPHREG_TRACK_VALUE_H
+
+#include "fmgr.h"
+#include "lib/stringinfo.h"
+
+typedef enum ValueStyle
+{
+	VALUE_STRING,
+	VALUE_BOOLEAN,
+	VALUE_NUMBER,
+	VALUE_JSON,
+	VALUE_DATETIME,
+	VALUE_ARRAY,
+	VALUE_COMPOSITE
+} ValueStyle;
+
+typedef struct ValueType
+{
+	Oid oid; /* never a domain */
+	ValueStyle style;
+	FmgrInfo output;
+} ValueType;
+
+extern void value_type_init(ValueType *type, Oid oid);
+extern bool value_type_is_plain(Oid oid);
+
+/* Call these two inside value_with_fixed_settings(). */
+extern char *value_text(ValueType *type, Datum value);
+extern void value_put_json(StringInfo buf, ValueType *type, Datum value, bool isnull);
+
+extern void value_with_fixed_settings(bool all_plain, void (*work)(void *arg),
+									  void *arg);
+
+#endif

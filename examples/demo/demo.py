@@ -1,6 +1,11 @@
-"""Races between real connections, through each primitive. Run it with `make demo`."""
+"""Races between real connections, for each primitive. Run it with `make demo`.
+
+A further scene is a file scene_NAME.py beside this one, with a function play(db).
+"""
 
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from clients import Client, connect, race, report, row, scene, value, wait_for_waiters
@@ -63,6 +68,7 @@ def audit_log(db: Client) -> None:
     with db.transaction():
         db.execute("ALTER TABLE morphreg.chain_records DISABLE TRIGGER ALL")
         db.execute("UPDATE morphreg.chain_records SET content = 'forged' WHERE seq = %s", [edited])
+        db.execute("ALTER TABLE morphreg.chain_records ENABLE ALWAYS TRIGGER append_only")
     chain = row(db, verify)
     report(
         f"a superuser disables the triggers and edits record {edited}: "
@@ -179,6 +185,8 @@ def main() -> None:
         print(f"morphreg on a throwaway PostgreSQL {value(db, 'SHOW server_version')}")
         for play in (payment, audit_log, document, recent_records, rate_limit, turns, quota, crash):
             play(db)
+        for file in sorted(Path(__file__).parent.glob("scene_*.py")):
+            import_module(file.stem).play(db)
     print("\nEach line was checked against the server. The code is in examples/demo.")
 
 

@@ -7,6 +7,7 @@ from models.rate import Rates
 from models.ring import Rings
 from models.ring_overflow import OverflowingMemory, OverflowingRings
 from models.scheduling import Scheduling
+from models.tracking import Tracking
 
 MODELS = {
     "directory": Directory,
@@ -14,6 +15,7 @@ MODELS = {
     "ring-overflow": OverflowingRings,
     "ring-memory": OverflowingMemory,
     "chain": Chains,
+    "tracking": Tracking,
     "idempotency": Envelopes,
     "pool": Scheduling,
     "rate": Rates,

@@ -1,13 +1,13 @@
-"""Chain locks and hash chains."""
+"""Chain locks, hash chains, their roots and their erasure."""
 
 import struct
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 
 from expect import Chosen, Pattern
 
-from models.base import Model, Refused, Waits, call
+from models.base import LONG, Model, Refused, Waits, call
 
 # Every thread of an agent's events is one chain; each thread of its memory is a chain of its own.
 PLACES = [
@@ -17,16 +17,33 @@ PLACES = [
     ("memory", "a", None),
     ("memory", "a", ""),
     ("Memory", "a", "-"),
+    ("a.b", "a", None),
+    ("A.b", "a", "t"),
 ]
 GENESIS = "00" * 32
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
+def stored(chain):
+    return chain if "." in chain else chain.lower()
+
+
 def lock_key(chain, agent_id, thread_id=None):
-    name = f"mnemo:chain:{chain.lower()}\0{agent_id}\0"
-    if chain.lower() == "memory":
+    name = f"{'morphreg' if '.' in chain else 'mnemo'}:chain:{stored(chain)}\0{agent_id}\0"
+    if stored(chain) != "event":
         name += "\0" if thread_id is None else "\1" + thread_id
     return int.from_bytes(sha256(name.encode()).digest()[:8], "big", signed=True)
+
+
+LOG = lock_key("morphreg.log", "-")
+Erasure = namedtuple("Erasure", "op key seq")
+
+
+def root(records):
+    if len(records) == 1:
+        return sha256(bytes.fromhex("00" + records[0].hash.value)).hexdigest()
+    left = 1 << (len(records) - 1).bit_length() - 1
+    return sha256(bytes.fromhex("01" + root(records[:left]) + root(records[left:]))).hexdigest()
 
 
 def framed(text):
@@ -91,12 +108,15 @@ class Chains(Model):
             (5, call("chain_lock", **place)),
             (8, call("chain_try_lock", **place)),
             (5, call("chain_verify", **place, **saved)),
+            (5, call("chain_root", **place, size=self.maybe(self.pick(0, 1, 2, 3, 5), 0.7))),
+            (5, call("chain_redact", **place, seq=self.pick(1, 2, 3, 4), reason="x")),
+            (3, call("chain_prune", **place, older_than=self.pick("0", "0", LONG))),
         ]
 
     def readings(self):
         return [
             call(function, **self.some_place())
-            for function in ("chain_head", "chain_head", "chain_verify")
+            for function in ("chain_head", "chain_head", "chain_verify", "chain_root")
         ]
 
     def transaction_began(self, client, isolation):
@@ -143,9 +163,61 @@ class Chains(Model):
             raise Waits("Lock")
         if self.committed(client, key) != self.records[key]:
             raise Refused("40001")
-        record = Appended(self.seen_by(client, key), (chain.lower(), agent_id, thread_id), content)
+        earlier = self.seen_by(client, key)
+        # A redaction makes a new version of the head, which a snapshot can miss too.
+        redaction = Erasure("redact", key, len(earlier))
+        if redaction in self.records[LOG] and redaction not in self.committed(client, LOG):
+            raise Refused("40001")
+        return self.add(
+            client, key, Appended(earlier, (stored(chain), agent_id, thread_id), content)
+        )
+
+    def add(self, client, key, record):
         client.defer(commit=lambda: self.records[key].append(record), subject=(key, record))
         return record
+
+    def pruned(self, client, key):
+        log = self.seen_by(client, LOG)
+        return max((entry.seq for entry in log if entry[:2] == ("prune", key)), default=0)
+
+    def lock_log(self, client):
+        if not self.try_lock(client, LOG):
+            raise Waits("Lock")
+
+    def erase(self, client, erasure):
+        if self.committed(client, LOG) != self.records[LOG]:
+            raise Refused("40001")
+        self.add(client, LOG, erasure)
+
+    def chain_redact(self, client, seq, reason, **place):
+        self.lock_log(client)
+        key = lock_key(**place)
+        erasure = Erasure("redact", key, seq)
+        is_there = self.pruned(client, key) < seq <= len(self.seen_by(client, key))
+        if not is_there or erasure in self.seen_by(client, LOG):
+            return False
+        self.erase(client, erasure)
+        return True
+
+    def chain_prune(self, client, older_than, **place):
+        self.lock_log(client)
+        key = lock_key(**place)
+        last = len(self.seen_by(client, key)) - 1
+        count = last - self.pruned(client, key)
+        if older_than == LONG or count <= 0:
+            return 0
+        self.erase(client, Erasure("prune", key, last))
+        return count
+
+    def chain_root(self, client, size=None, **place):
+        key = lock_key(**place)
+        records = self.seen_by(client, key)
+        if not records:
+            return []
+        size = len(records) if size is None else size
+        if not max(1, self.pruned(client, key)) <= size <= len(records):
+            raise Refused("22023")
+        return {"size": size, "root": root(records[:size])}
 
     def chain_head(self, client, **place):
         return [
@@ -155,7 +227,10 @@ class Chains(Model):
 
     def chain_verify(self, client, checkpoint_seq=None, checkpoint_hash=None, **place):
         records = self.seen_by(client, lock_key(**place))
-        total = len(records)
+        pruned = self.pruned(client, lock_key(**place))
+        total = len(records) - pruned
+        if checkpoint_seq and checkpoint_seq < pruned:
+            return {"valid": False, "total_records": total, "reason": "checkpoint_pruned"}
         if checkpoint_seq and not any(record.hash is checkpoint_hash for record in records):
             return {"valid": False, "total_records": total}
         return {

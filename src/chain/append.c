@@ -126,8 +126,7 @@ store_record(Appender *appender, const Record *record)
 {
 	*appender->seq_hint = record->seq;
 	records_insert(&appender->records, record);
-	if (record->seq % TREE_BLOCK == 0)
-		tree_extend(appender->records.chain, record->seq);
+	tree_append(appender->records.chain, record);
 }
 
 Record

@@ -43,6 +43,14 @@ TableSpec tree_table = {.name = "chain_tree",
 						.writes = WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_DELETE),
 						.append_only = CHAIN_APPEND_ONLY};
 
+/*
+ * The tree that this session extended last, so that a run of appends need not read its
+ * records back.  It is known by its last record's hash, which covers all that came
+ * before, so no rollback and no other writer can make it wrong.
+ */
+static Peaks recent;
+static char recent_hash[CHAIN_HASH_BYTES];
+
 /* The SQL of 0.1.0 has no such table. */
 static bool
 trees_exist(void)
@@ -170,6 +178,30 @@ add_record(Peaks *peaks, Bytes record_hash, TreeHash completed[TREE_LEVELS])
 			   : NO_BYTES;
 }
 
+static void
+insert_nodes(ChainRows *nodes, int64 seq, Bytes hashes)
+{
+	Row row;
+
+	chain_rows_start_row(nodes, seq, &row);
+	row_add_bytes(&row, hashes);
+	own_table_insert(&nodes->table, &row);
+	pfree(DatumGetPointer(row.values[COLUMN_HASHES]));
+}
+
+/* How far the tree is stored.  A narrow scan is much cheaper, so we guess first. */
+static int64
+stored_size(Tree *tree, int64 size)
+{
+	int64 least = tree->pruned.size + 1;
+
+	if (chain_rows_seek_last(&tree->nodes, Max(size - TREE_BLOCK, least),
+							 PG_INT64_MAX) ||
+		chain_rows_seek_last(&tree->nodes, least, PG_INT64_MAX))
+		return chain_rows_seq(&tree->nodes);
+	return tree->pruned.size;
+}
+
 /*
  * Writes the rows after the last one, up to this size, and returns how many.  The
  * caller has locked other appenders out.
@@ -177,21 +209,16 @@ add_record(Peaks *peaks, Bytes record_hash, TreeHash completed[TREE_LEVELS])
  * It stops quietly at a record that it cannot read, since an append must not fail over
  * old damage.  If that was an erasure committing under us, the next call catches up.
  */
-int64
-tree_extend(const Chain *chain, int64 size)
+static int64
+extend(const Chain *chain, int64 size)
 {
 	int64 nrows = 0;
 	int64 start;
 	Peaks peaks;
 	Tree tree;
 
-	if (!trees_exist())
-		return 0;
 	tree_open(&tree, chain, SnapshotSelf, RowExclusiveLock);
-	start = tree.pruned.size;
-	if (chain_rows_seek_last(&tree.nodes, start + 1, PG_INT64_MAX))
-		start = chain_rows_seq(&tree.nodes);
-
+	start = stored_size(&tree, size);
 	if (start < size && load_peaks(&tree, start, &peaks))
 	{
 		TreeHash completed[TREE_LEVELS];
@@ -202,14 +229,12 @@ tree_extend(const Chain *chain, int64 size)
 			   (leaf = next_leaf(&tree, peaks.size + 1)).data != NULL)
 		{
 			Bytes hashes = add_record(&peaks, leaf, completed);
-			Row row;
 
 			if (hashes.data == NULL)
 				continue;
-			chain_rows_start_row(&tree.nodes, peaks.size, &row);
-			row_add_bytes(&row, hashes);
-			own_table_insert(&tree.nodes.table, &row);
-			pfree(DatumGetPointer(row.values[COLUMN_HASHES]));
+			recent = peaks;
+			memcpy(recent_hash, leaf.data, sizeof(recent_hash));
+			insert_nodes(&tree.nodes, peaks.size, hashes);
 			nrows++;
 		}
 	}
@@ -217,10 +242,41 @@ tree_extend(const Chain *chain, int64 size)
 	return nrows;
 }
 
+/* For each record, once it is inserted. */
+void
+tree_append(const Chain *chain, const Record *record)
+{
+	bool follows =
+		recent.size > 0 && recent.size == record->seq - 1 &&
+		bytes_equal(record->prev_hash, bytes_of(recent_hash, sizeof(recent_hash)));
+	TreeHash completed[TREE_LEVELS];
+	Bytes hashes = NO_BYTES;
+	ChainRows nodes;
+
+	if (follows)
+	{
+		memcpy(recent_hash, record->hash.data, sizeof(recent_hash));
+		hashes = add_record(&recent, record->hash, completed);
+	}
+	if (record->seq % TREE_BLOCK != 0 || !trees_exist())
+		return;
+	if (!follows)
+	{
+		extend(chain, record->seq);
+		return;
+	}
+
+	/* A trigger on the record's insert may have appended more, and got here first. */
+	chain_rows_open(&nodes, &tree_table, chain, SnapshotSelf, RowExclusiveLock);
+	if (!chain_rows_seek_last(&nodes, record->seq, record->seq))
+		insert_nodes(&nodes, record->seq, hashes);
+	chain_rows_close(&nodes);
+}
+
 static void
 extend_one(const Chain *chain, void *nrows)
 {
-	*(int64 *) nrows += tree_extend(chain, PG_INT64_MAX);
+	*(int64 *) nrows += extend(chain, PG_INT64_MAX);
 }
 
 /* One lock on the table stands in for those of all the chains. */

@@ -35,7 +35,7 @@ extern void tree_open(Tree *tree, const Chain *chain, Snapshot snapshot, LOCKMOD
 extern void tree_close(Tree *tree);
 extern bool tree_node(Tree *tree, int level, int64 last, TreeHash *hash);
 
-extern int64 tree_extend(const Chain *chain, int64 size);
+extern void tree_append(const Chain *chain, const Record *record);
 extern int64 tree_extend_all(void);
 
 extern void tree_check_begin(TreeCheck *check, const Chain *chain, Snapshot snapshot);

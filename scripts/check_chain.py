@@ -34,6 +34,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 LOG = ("morphreg.log", "-", "-")
 ESCAPES = dict(zip("bfnrtv", "\b\f\n\r\t\v"))
 DELIMITERS = ",;\t|"
+# How a record begins in a file with no header: chain, agent_id, thread_key and seq.
+FIRST_COLUMNS = r'"*(event|memory|[^{0}.]*[.]).*{0}"*(-|t:.{{0,2100}}?)"*{0}"?-?\d+"?{0}'
 NULL_SPELLINGS = ("", "null", "NULL", "\\N")
 TIME = re.compile(
     r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:[.,](\d{1,6})0*)? ?"
@@ -52,6 +54,7 @@ BARE_REPAIRS: tuple[Callable[[str], str], ...] = (
     lambda text: text.replace("\r\n", "\n").replace("\r", "\n"),
     lambda text: unescape(text),
     lambda text: parse_text(text) if text.startswith('"') else text,
+    lambda text: text[1:-1].replace('""', '"') if text.startswith('"') else text,
     str.strip,
 )
 
@@ -191,8 +194,7 @@ def find_columns(file: TextIO) -> tuple[int, str, list[str], Iterator[str]]:
                     if names.count(name) != 1:
                         raise UnreadableError(f"line {line}: expected one column named {name}")
                 return line, delimiter, names, file
-            # With no header, the columns are the table's: thread_key and seq come third and fourth.
-            if re.search(r'{0}"*(-|t:.*)"*{0}"?-?\d+"?{0}'.format(re.escape(delimiter)), text):
+            if re.match(FIRST_COLUMNS.format(re.escape(delimiter)), text):
                 return line - 1, delimiter, list(Record._fields), itertools.chain([text], file)
         if re.search("[0-9a-fA-F]{64}", text):
             raise UnreadableError(f"line {line}: a record with no header, or not written by \\copy")
@@ -288,7 +290,7 @@ def was_reencoded(record: Record, form: str) -> bool:
 
 def parse_erasure(record: Record) -> Erasure | None:
     """Whoever can write the table can put anything in the log."""
-    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError, OverflowError):
         entry: Erasure = json.loads(record.content)
         if entry["op"] in ("redact", "prune") and isinstance(entry["seq"], int):
             return entry | {
@@ -336,8 +338,8 @@ def read_chains(file: TextIO) -> tuple[dict[Name, list[Link]], list[Erasure]]:
 
 def find_fault(links: list[Link], pruned: set[Checkpoint], checkpoint: Checkpoint) -> Fault | None:
     """A chain starts at its origin, after its last pruned record, or after the checkpoint."""
-    start = Checkpoint(links[0].seq - 1, links[0].prev_hash) if links else Checkpoint(0, ORIGIN)
-    if checkpoint.seq and start.seq == checkpoint.seq and start != checkpoint:
+    start = Checkpoint(links[0].seq - 1, links[0].prev_hash)
+    if 0 < checkpoint.seq == start.seq and start != checkpoint:
         return Fault(start.seq, "checkpoint_mismatch")
     seq, previous = start if start in pruned or start == checkpoint else (0, ORIGIN)
     for link in links:
@@ -366,12 +368,15 @@ def report(chains: dict[Name, list[Link]], erasures: list[Erasure], checkpoint: 
         raise UnreadableError(f"a checkpoint is for one chain, but the file has {len(subjects)}")
     if not chains and not checkpoint.seq:
         raise UnreadableError("a header and no records; check the export's WHERE clause")
+    if not chains:
+        print(f"empty export: broken at seq {checkpoint.seq}: checkpoint_mismatch")
+        return BROKEN
 
     status = VALID
     pruned = {Checkpoint(e["seq"], e["hash"]) for e in erasures if e["op"] == "prune"}
-    for name, links in sorted(chains.items()) or [(("empty export", "", ""), [])]:
-        label = printable(*name) if links else name[0]
-        own = Checkpoint(0, ORIGIN) if links and name not in subjects else checkpoint
+    for name, links in sorted(chains.items()):
+        label = printable(*name)
+        own = checkpoint if name in subjects else Checkpoint(0, ORIGIN)
         if fault := find_fault(links, set() if name == LOG else pruned, own):
             print(f"{label}: broken at seq {fault.seq}: {fault.reason}")
             status = BROKEN

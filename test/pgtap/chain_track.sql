@@ -84,6 +84,11 @@ ALTER TABLE renamed RENAME tenant TO customer;
 INSERT INTO renamed VALUES (61, 'a', 1, 'secret');
 SELECT is(chain_track('renamed'), 2::bigint, 'a renamed column needs new baselines');
 SELECT is(news() || problems('renamed'), 'a insert 61, a baseline 3, a baseline 60', 'under the same agents');
+ALTER TABLE renamed RENAME pan TO old_pan;
+ALTER TABLE renamed ADD pan text;
+UPDATE renamed SET pan = old_pan WHERE id = 61;
+SELECT is(news(), 'a update 61', 'an omitted column can be replaced');
+ALTER TABLE renamed DROP old_pan, DROP pan;
 SELECT is_empty($$SELECT seq FROM tracked_records WHERE content ~ 'secret' OR chain <> 'table:public.t'$$,
                 'the chain keeps its name, and never shows the omitted column');
 CREATE TABLE t (id int PRIMARY KEY);
@@ -124,7 +129,7 @@ CREATE CONSTRAINT TRIGGER late AFTER DELETE ON child INITIALLY DEFERRED FOR EACH
 EXECUTE FUNCTION meddle('INSERT INTO child VALUES (2)');
 INSERT INTO child VALUES (1, 1);
 SELECT chain_track('child') \gset
-DELETE FROM t;
+DO $$ BEGIN DELETE FROM t; COMMIT; END $$;
 SELECT is(news(), '- baseline 1, - delete 1, - insert 2, - delete 1', 'cascades and deferred triggers are recorded');
 
 -- Partitions
@@ -189,11 +194,14 @@ SELECT is(problems('"Odd; ""name"'), '', 'the check runs no code of the table''s
 CREATE TABLE keyless (id int);
 CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE);
 CREATE TEMP TABLE passing (id int PRIMARY KEY);
+CREATE TABLE ancestor (id int PRIMARY KEY);
+CREATE TABLE heir () INHERITS (ancestor);
 CREATE VIEW v AS TABLE t;
 SELECT count(*) AS logged FROM chain_records \gset
 \ir ../lib/probe.sql
 SELECT is(code || (hint <> ''), expected || 'true', call) FROM (VALUES
     ($$chain_track('keyless')$$, '55000'), ($$chain_track('deferred')$$, '55000'),
+    ($$chain_track('ancestor')$$, '55000'),
     ($$chain_track('v')$$, '42809'), ($$chain_check_table('v')$$, '42809'), ($$chain_untrack('v')$$, '42809'),
     ($$chain_track('passing')$$, '42809'), ($$chain_track('chain_records')$$, '42809'),
     ($$chain_track('absent')$$, '42P01'), ($$chain_check_table('no.such')$$, '42P01'),

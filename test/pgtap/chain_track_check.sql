@@ -34,6 +34,7 @@ SELECT is(found_after(change), expected, change) FROM (VALUES
     (:'trigger' || 'ON t FOR EACH ROW WHEN (false) EXECUTE FUNCTION chain_capture()', 'not_tracking'),
     (:'trigger' || 'OF id ON t FOR EACH ROW EXECUTE FUNCTION chain_capture()', 'not_tracking'),
     ('ALTER TABLE t DROP CONSTRAINT t_pkey', 'not_tracking'),
+    ('CREATE TABLE heir () INHERITS (t); INSERT INTO heir VALUES (7)', 'not_tracking'),
     ('DELETE FROM tracked_tables', 'not_tracking'),
     ('ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL)', 'not_tracking'),
     (:'unguard' || $$UPDATE t SET cents = 0 WHERE id = 2;

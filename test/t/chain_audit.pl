@@ -59,9 +59,9 @@ is($node->value(q{SELECT count(*) FROM tracked_records WHERE chain ~ 'notes'}),
 
 my $saved = $node->row(q{SELECT * FROM chain_root($1, '1')}, $chain);
 my $age = q{clock_timestamp() - (SELECT created_at FROM tracked_records WHERE (chain, agent_id, seq) = ($1, '1', 20))};
-my $seq = $saved->{size} - 1;
+my $seq = $saved->{size};
 
-ok($node->value(q{SELECT chain_redact($1, '1', $2, 'asked')}, $chain, $saved->{size}), 'a record is redacted');
+ok($node->value(q{SELECT chain_redact($1, '1', $2, 'asked')}, $chain, $seq - 1), 'a record is redacted');
 ok($node->value("SELECT chain_prune(\$1, '1', $age)", $chain), 'and some are pruned');
 $node->run(q{SELECT chain_track('payments')});
 

@@ -67,6 +67,7 @@ list_columns(Layout *layout, Relation relation)
 		column->name = pstrdup(NameStr(attribute->attname));
 		column->label = psprintf("%s: ", label.data);
 		column->position = i;
+		column->is_added = layout->ncolumns >= list_length(layout->tracking->columns);
 		column->is_key =
 			bms_is_member(attribute->attnum - FirstLowInvalidHeapAttributeNumber, key);
 		value_type_init(&column->type, attribute->atttypid);
@@ -92,7 +93,10 @@ is_new(const Layout *layout, const Column *column)
 	return !names_contain(layout->tracking->columns, column->name);
 }
 
-/* If an omitted column is gone, any new one may be the same secret by another name. */
+/*
+ * If an omitted column is gone, or has been replaced, any new one may be the same
+ * secret by another name.
+ */
 static void
 mark_omitted(Layout *layout)
 {
@@ -105,7 +109,7 @@ mark_omitted(Layout *layout)
 
 		if (column != NULL)
 			column->is_omitted = true;
-		one_is_gone |= column == NULL;
+		one_is_gone |= column == NULL || column->is_added;
 	}
 	for (Column *column = layout->columns; column < layout->columns + layout->ncolumns;
 		 column++)

@@ -15,6 +15,7 @@ typedef struct Column
 	char *name;
 	char *label; /* the name in JSON, with its colon */
 	int position;
+	bool is_added; /* it comes after as many columns as the table used to have */
 	bool is_key;
 	bool is_omitted;
 	ValueType type;

@@ -71,6 +71,10 @@ require_trackable(Oid oid)
 		refuse_relation(ERRCODE_WRONG_OBJECT_TYPE, oid,
 						"belongs to the server or to morphreg",
 						"Track a table of your own.");
+	if (triggers_miss_heirs(oid))
+		refuse_relation(
+			ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, oid, "other tables inherit from",
+			"Part them with ALTER TABLE ... NO INHERIT, or use partitions.");
 }
 
 static void

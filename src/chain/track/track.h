@@ -20,6 +20,7 @@ extern void capture_init(void);
 extern void capture(const TriggerData *event);
 
 /* triggers.c.  "members" are a locked table and its partitions. */
+extern bool triggers_miss_heirs(Oid oid);
 extern bool triggers_are_in_force(const List *members);
 extern void triggers_create(const List *members);
 extern void triggers_drop(const List *members);

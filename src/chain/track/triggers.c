@@ -12,6 +12,7 @@
 
 #include "access/table.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
@@ -75,6 +76,14 @@ rows_are_captured(const List *members)
 	return true;
 }
 
+/* Their rows show in the table, though its triggers and its key do not reach them. */
+bool
+triggers_miss_heirs(Oid oid)
+{
+	return get_rel_relkind(oid) == RELKIND_RELATION &&
+		   find_inheritance_children(oid, NoLock) != NIL;
+}
+
 /* A partition that came after chain_track() has no trigger for TRUNCATE. */
 bool
 triggers_are_in_force(const List *members)
@@ -85,7 +94,7 @@ triggers_are_in_force(const List *members)
 		if (trigger_state(lfirst_oid(cell), TRUNCATE_TYPE) == TRIGGER_IS_WEAKENED)
 			return false;
 	return trigger_state(linitial_oid(members), TRUNCATE_TYPE) == TRIGGER_IS_IN_FORCE &&
-		   rows_are_captured(members);
+		   rows_are_captured(members) && !triggers_miss_heirs(linitial_oid(members));
 }
 
 static void

@@ -1,15 +1,11 @@
 """Appends against the last release, tracked tables against a plain trigger, and proofs."""
 
-import os
 import re
 import statistics
-import tempfile
-import time
-from contextlib import contextmanager
-from pathlib import Path
 
-import psycopg
-from servers import SETTINGS, output
+from in_server import seconds
+from report import heading, judged, row
+from servers import cluster, connect, output
 
 APPENDS = 50_000
 ROWS = 100_000
@@ -40,37 +36,22 @@ INSERT = """INSERT INTO audit.{table} (tenant, cents, note, at)
             SELECT {tenant}, 4200, 'a payment for invoice 17', now()"""
 
 
-def seconds(db, query, arguments=None):
-    started = time.perf_counter()
-    db.execute(query, arguments)
-    return time.perf_counter() - started
-
-
-@contextmanager
-def cluster(install):
-    with tempfile.TemporaryDirectory() as home:
-        data, pg_ctl = Path(home, "data"), Path(install, "bin", "pg_ctl")
-        output("cp", "-Rp", Path(install, "template"), data)
-        with open(data / "postgresql.conf", "a") as conf:
-            conf.write(f"{SETTINGS}unix_socket_directories = '{home}'\n")
-        output(pg_ctl, "start", "-D", data, "-l", Path(home, "log"))
-        try:
-            with psycopg.connect(host=home, user="postgres", autocommit=True) as db:
-                db.execute("CREATE EXTENSION morphreg")
-                yield db
-        finally:
-            output(pg_ctl, "stop", "-D", data, "--mode=immediate")
-
-
-def appends(options):
+def appends(_db, options):
     """In one statement, where nothing else hides what the tree costs."""
-    if release := os.environ.get("MORPHREG_RELEASE_INSTALL"):
-        with cluster(os.environ["MORPHREG_INSTALL"]) as new, cluster(release) as old:
-            ratios = [
-                seconds(new, APPEND, [str(n), APPENDS]) / seconds(old, APPEND, [str(n), APPENDS])
-                for n in range(3 * options.rounds)
-            ]
-        yield "time of appends ÷ the last release's", statistics.median(ratios), {"at_most": 1.05}
+    if not options.other_install:
+        return
+    preload = {"shared_preload_libraries": "morphreg"}
+    with (
+        cluster(preload) as new_host,
+        cluster(preload, options.other_install) as old_host,
+        connect(new_host) as new,
+        connect(old_host) as old,
+    ):
+        ratios = [
+            seconds(new, APPEND, [str(n), APPENDS]) / seconds(old, APPEND, [str(n), APPENDS])
+            for n in range(3 * options.rounds)
+        ]
+    yield f"time of appends ÷ {options.other_name}'s", statistics.median(ratios), {"at_most": 1.05}
 
 
 def commit_rate(table, agents, options):
@@ -131,8 +112,9 @@ def proofs(db, options):
     yield f"÷ among {SHORT_CHAIN:,}", long / short, {"at_most": 2}
 
 
-def figures(db, options):
-    """Yields a label, a figure, and how to judge it."""
-    yield from appends(options)
-    for part in (single_inserts, bulk, proofs):
-        yield from part(db, options)
+def run(db, options):
+    heading("Audit", "Result")
+    for part in (appends, single_inserts, bulk, proofs):
+        for label, figure, target in part(db, options):
+            row(label, judged(figure, **target))
+    db.execute("DROP SCHEMA audit CASCADE")

@@ -27,6 +27,8 @@ split_range(int64 before, int64 last)
 	return before + (int64) pg_prevpower2_64(last - before - 1);
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a tree has at most 63 levels */
+
 static TreeHash
 range_hash(Tree *tree, int64 before, int64 last)
 {
@@ -84,6 +86,8 @@ descend(Tree *tree, Proof *proof, int64 before, int64 last)
 	}
 	return merkle_parent(left, right);
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 static void
 check_range(const char *name, int64 value, int64 least, int64 most)

@@ -133,6 +133,8 @@ computed_node(Tree *tree, int64 before, int64 last, TreeHash *hash)
 	return true;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a tree has at most 63 levels */
+
 /* False if records that it needs are pruned, missing or damaged. */
 bool
 tree_node(Tree *tree, int level, int64 last, TreeHash *hash)
@@ -154,6 +156,8 @@ tree_node(Tree *tree, int level, int64 last, TreeHash *hash)
 	*hash = merkle_parent(left, right);
 	return true;
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 static bool
 load_peaks(Tree *tree, int64 size, Peaks *peaks)

@@ -102,7 +102,8 @@ next_item(Sorter *sorter, SortItem *item)
 
 	if (!sorter_next(sorter, &key, &value))
 		return false;
-	*item = (SortItem){.image.key = bytes_of_cstring(key.data + sizeof(uint32))};
+	*item = (SortItem){.image.key = bytes_of(key.data + sizeof(uint32),
+											 strlen(key.data + sizeof(uint32)))};
 	source = item->image.key.data + item->image.key.len + 1;
 	item->source = (Source) *source;
 	item->image.agent = bytes_of_cstring(source + 1);

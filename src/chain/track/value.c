@@ -87,8 +87,8 @@ value_type_is_plain(Oid oid)
 	bool preferred;
 
 	oid = getBaseType(oid);
-	if (type_is_array(oid))
-		return value_type_is_plain(get_element_type(oid));
+	while (type_is_array(oid))
+		oid = getBaseType(get_element_type(oid));
 	if (style_of(oid) != VALUE_STRING)
 		return style_of(oid) != VALUE_COMPOSITE;
 	get_type_category_preferred(oid, &category, &preferred);
@@ -109,6 +109,8 @@ value_text(ValueType *type, Datum value)
 		text[bpchartruelen(text, (int) strlen(text))] = '\0';
 	return text;
 }
+
+/* NOLINTBEGIN(misc-no-recursion): value_put_json() checks the depth */
 
 static void
 put_dimension(StringInfo buf, ValueType *type, ArrayIterator elements,
@@ -219,6 +221,8 @@ value_put_json(StringInfo buf, ValueType *type, Datum value, bool isnull)
 			break;
 	}
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 static void
 apply_settings(const Settings *settings)

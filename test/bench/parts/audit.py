@@ -15,8 +15,9 @@ PROOFS = 2000
 SHORT_CHAIN, LONG_CHAIN = 50_000, 5_000_000
 WHOLE = {"form": "{:,.0f}"}
 
-APPEND = """SELECT count((r).seq) FROM (SELECT morphreg.chain_append('event', %s, repeat('x', 200)) r
-                                        FROM generate_series(1, %s)) AS appended"""
+APPEND = """SELECT count((r).seq)
+            FROM (SELECT morphreg.chain_append('event', %s, repeat('x', 200)) r
+                  FROM generate_series(1, %s)) AS appended"""
 TABLES = """
     DROP SCHEMA IF EXISTS audit CASCADE;
     CREATE SCHEMA audit;
@@ -99,7 +100,8 @@ def bulk(db, options):
 def proofs(db, options):
     """At sizes just under the head, so that no one shape of tree decides."""
     prove = f"""SELECT count(path) FROM generate_series(1, {PROOFS}) AS i, morphreg.chain_proof(
-                    'event', %(agent)s, 1 + mod(i * 1000003::bigint, %(n)s - 64), size => %(n)s - mod(i, 64))"""
+                    'event', %(agent)s, 1 + mod(i * 1000003::bigint, %(n)s - 64),
+                    size => %(n)s - mod(i, 64))"""
     chains = [{"agent": f"proved {n}", "n": n} for n in (SHORT_CHAIN, LONG_CHAIN)]
     for chain in chains:
         db.execute(APPEND.replace("repeat('x', 200)", "'x'"), list(chain.values()))

@@ -185,7 +185,8 @@ def main() -> None:
         print(f"morphreg on a throwaway PostgreSQL {value(db, 'SHOW server_version')}")
         for play in (payment, audit_log, document, recent_records, rate_limit, turns, quota, crash):
             play(db)
-        for file in sorted(Path(__file__).parent.glob("scene_*.py")):
+    for file in sorted(Path(__file__).parent.glob("scene_*.py")):
+        with connect() as db:
             import_module(file.stem).play(db)
     print("\nEach line was checked against the server. The code is in examples/demo.")
 

@@ -17,6 +17,7 @@ need-build:
 need-test:
 	@$(here)scripts/need $(BUILD_NEEDS) $(TEST_NEEDS)
 	@$(here)scripts/need repack || echo 'Going on without pg_repack: its test will be skipped.'
+	@$(here)scripts/need golang-go golang-golang-x-mod-dev || echo 'Going on without Go: its test will be skipped.'
 
 demo:
 	@$(here)scripts/need $(BUILD_NEEDS) python3-psycopg

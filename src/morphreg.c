@@ -32,6 +32,7 @@ _PG_init(void)
 {
 	txn_init();
 	chain_init();
+	tracking_init();
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 

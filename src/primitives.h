@@ -12,5 +12,6 @@ extern void pool_init(void);
 extern void rate_init(void);
 extern void ring_init(void);
 extern void scheduler_init(void);
+extern void tracking_init(void);
 
 #endif

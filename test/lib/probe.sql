@@ -11,6 +11,8 @@ SELECT name AS function, n AS position, proargnames[n] AS name,
        proargtypes[n - 1]::regtype::text AS type, n > pronargs - pronargdefaults AS optional
 FROM probe.functions, generate_series(1, pronargs) AS n;
 
+CREATE TABLE probe.tracked (id int PRIMARY KEY, sample text);
+
 CREATE FUNCTION probe.echo(args jsonb) RETURNS jsonb LANGUAGE sql RETURN args;
 
 -- Made up, unless this session has called probe.set_up().
@@ -32,8 +34,10 @@ CREATE FUNCTION probe.good_value(a probe.arguments) RETURNS text LANGUAGE sql AS
         WHEN 'key' THEN CASE a.function WHEN 'idem_forget' THEN 'other' ELSE 'sample' END
         WHEN 'level' THEN 'user'
         WHEN 'primitive' THEN 'ring'
+        WHEN 'relation' THEN 'probe.tracked'
         WHEN 'role_name' THEN 'pg_checkpoint'
         WHEN 'seen' THEN '{queued}'
+        WHEN 'split_by' THEN 'id'
         WHEN 'verb' THEN 'merge'
         WHEN 'result' THEN '{"kept_id": "7d444840-9dc0-11d1-b245-5ffdce74fad2"}'
         WHEN 'wait' THEN '0'

@@ -14,7 +14,7 @@ INSERT INTO levels VALUES
         ring_admit, ring_snapshot, ring_resolve, ring_forget, ring_clear, ring_observe,
         rate_take, rate_adjust,
         chain_lock, chain_try_lock, chain_append, chain_head, chain_verify, chain_records,
-        chain_heads,
+        chain_heads, chain_root, chain_proof, chain_consistency,
         idem_begin, idem_complete, idem_fail, idem_release, idem_run, idem_lookup,
         idem_intercept, idem_observe, idem_hold, idem_finish,
         pool_define, pool_drop, pool_open, pool_close, pool_maintain, pool_capacity, pool_admit,
@@ -22,9 +22,16 @@ INSERT INTO levels VALUES
         pool_surface_waits, pools, pool_sessions, pool_sessions_rows, pool_holds,
         pool_holds_rows, pool_placements, pool_placements_rows, pool_nodes, pool_nodes_rows}'),
     (3, 'admin', '{reset, idem_forget, instance_evict, pool_evict, instances, instances_rows,
-        instances_rows_2, rings, rings_rows, rates, rates_rows, idem_keys, idem_keys_rows}'),
+        instances_rows_2, rings, rings_rows, rates, rates_rows, idem_keys, idem_keys_rows,
+        tracked_records, tracked_tables, chain_erasures, chain_check_table, chain_track,
+        chain_untrack, chain_capture, chain_redact, chain_prune, chain_build_trees}'),
     (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts, leases,
-        chain_refuse_change}');
+        chain_refuse_change, chain_tree, chain_erased}');
+
+-- This level is not on the ladder.
+CREATE TABLE audited AS SELECT unnest('{chain_records, chain_heads, chain_head, chain_verify,
+    chain_root, chain_proof, chain_consistency, tracked_records, tracked_tables, chain_erasures,
+    chain_check_table}'::text[]) AS name;
 
 CREATE VIEW relations AS
 SELECT oid, relname::text AS name FROM pg_class
@@ -58,6 +65,7 @@ $$;
 CREATE ROLE "Odd ""name";
 CREATE ROLE member IN ROLE "Odd ""name";
 CREATE ROLE watcher IN ROLE pg_monitor;
+ALTER TABLE probe.tracked OWNER TO "Odd ""name";
 \set role 'Odd "name'
 SELECT pool_define('sample', 4) \gset
 
@@ -68,7 +76,8 @@ SELECT bag_eq('SELECT name FROM uses', 'SELECT unnest(objects) FROM levels',
 SELECT bag_eq(
     $$SELECT substring(object FROM '[.](\w+)'), unnest(levels) FROM access_levels$$,
     $$SELECT unnest(least.objects), including.level FROM levels AS least, levels AS including
-      WHERE least.rank BETWEEN 1 AND including.rank AND including.level <> 'superuser'$$,
+      WHERE least.rank BETWEEN 1 AND including.rank AND including.level <> 'superuser'
+      UNION ALL SELECT name, 'auditor' FROM audited$$,
     'access_levels lists the levels that include each object');
 SELECT has_level(current_user, 'superuser', 'a superuser may use everything');
 SELECT has_level(:'role', 'none', 'a new role has only the pure functions and check_install');
@@ -79,6 +88,10 @@ SELECT has_level(:'role', 'monitor', 'the monitor level');
 SELECT grant_access(:'role') \gset
 SELECT has_level(:'role', 'user', 'the user level, which is the default');
 SELECT has_level('member', 'user', 'members inherit it');
+SELECT grant_access(:'role', 'auditor') \gset
+SELECT set_eq(format('SELECT usable_by(%L)', :'role'),
+              'TABLE audited UNION SELECT unnest(objects) FROM levels WHERE rank = 0',
+              'the auditor level reads, verifies and proves, and does nothing else');
 SELECT grant_access(:'role', 'ADMIN') \gset
 SELECT has_level(:'role', 'admin', 'the admin level, in any letter case');
 

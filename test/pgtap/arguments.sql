@@ -40,8 +40,10 @@ BEGIN
             COMMIT;
             before := probe.state();
         END IF;
+        -- A prune that stayed would put later proofs out of range.
         result := probe.try('SELECT * FROM ' || probe.call(
-            attempt.function, jsonb_build_object(attempt.argument, attempt.expression)), keep => true);
+            attempt.function, jsonb_build_object(attempt.argument, attempt.expression)),
+            keep => attempt.function <> 'chain_prune');
         COMMIT;
         changed := probe.state() <> before;
         INSERT INTO results SELECT attempt.*, result.code, result.message, result.hint, changed;
@@ -77,7 +79,9 @@ SELECT ok(pg_relation_size('"jsonb external"') < 1048576, 'and a value that is o
 SELECT all_of($$results WHERE code <> '00000'$$,
     $$code IN ('22004', '22023', '54000', 'MR001')
       OR (argument, code) IN (('identity', '42704'), ('role_name', '42704'),
-                              ('handler', '42883'), ('handler', '42602'))$$,
+                              ('handler', '42883'), ('handler', '42602'),
+                              ('relation', '42P01'), ('relation', '42602'),
+                              ('split_by', '42703'), ('omit', '42703'))$$,
     'every error has a documented SQLSTATE');
 SELECT all_of($$results WHERE code <> '00000'$$, $$hint <> ''$$, 'and a hint');
 SELECT all_of($$results WHERE code <> '00000'$$, 'strpos(message, argument) > 0',
@@ -95,7 +99,8 @@ SELECT all_of($$checked WHERE label = 'NULL' AND optional AND argument !~ '^chec
 SELECT all_of($$names WHERE label = 'empty' AND NOT optional AND argument <> 'namespace'$$,
               $$code = '22023'$$, 'a required name cannot be empty');
 SELECT all_of($$names WHERE label IN ('longest name', 'blank', 'punctuation')$$,
-              $$code IN ('00000', '42704', '42883', '42602')$$, 'a name is any 1,024 bytes');
+              $$code IN ('00000', '42704', '42883', '42602', '42P01', '42703')$$,
+              'a name is any 1,024 bytes');
 SELECT all_of($$names WHERE label IN ('overlong name', 'oversized value')$$,
               $$code = '54000'$$, 'and no more');
 SELECT all_of($$checked WHERE argument IN ('chain', 'level', 'primitive') AND label <> 'NULL'$$,

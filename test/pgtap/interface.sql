@@ -56,6 +56,21 @@ chain_verify(chain text, agent_id text, thread_id text DEFAULT NULL,
         checkpoint_seq bigint DEFAULT NULL, checkpoint_hash text DEFAULT NULL)
     -> (valid boolean, total_records bigint, verified_records bigint, first_broken_seq bigint,
         reason text);
+chain_root(chain text, agent_id text, thread_id text DEFAULT NULL, size bigint DEFAULT NULL)
+    -> (size bigint, root text);
+chain_proof(chain text, agent_id text, seq bigint, thread_id text DEFAULT NULL,
+        size bigint DEFAULT NULL)
+    -> (size bigint, root text, path text[]);
+chain_consistency(chain text, agent_id text, old_size bigint, thread_id text DEFAULT NULL,
+        size bigint DEFAULT NULL)
+    -> (size bigint, root text, path text[]);
+chain_build_trees() -> bigint;
+chain_redact(chain text, agent_id text, seq bigint, reason text, thread_id text DEFAULT NULL)
+    -> boolean;
+chain_prune(chain text, agent_id text, older_than interval, thread_id text DEFAULT NULL) -> bigint;
+chain_track(relation text, split_by text DEFAULT NULL, omit text[] DEFAULT NULL) -> bigint;
+chain_untrack(relation text) -> boolean;
+chain_check_table(relation text) -> SETOF (problem text, key jsonb);
 
 idem_begin(key text, fingerprint text DEFAULT NULL, namespace text DEFAULT '',
         kind text DEFAULT NULL, retry boolean DEFAULT false, lease interval DEFAULT NULL,
@@ -165,6 +180,10 @@ SELECT bag_has('SELECT name, columns FROM relations', $$VALUES
     ('rates', 'key, rate, period_seconds, burst, remaining, reset_after'),
     ('chain_records',
      'chain, agent_id, thread_key, seq, thread_id, content, created_at, prev_hash, hash'),
+    ('tracked_records',
+     'chain, agent_id, thread_key, seq, thread_id, content, created_at, prev_hash, hash'),
+    ('chain_erasures',
+     'chain, agent_id, thread_key, op, seq, records, role, erased_at, reason, log_seq'),
     ('chain_heads', 'chain, agent_id, thread_key, seq, hash'),
     ('idem_keys', 'namespace, key, state, kind, attempt, durable, reserved_at, expires_at'),
     ('pools', 'identity, pool, overflow'),

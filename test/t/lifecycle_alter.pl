@@ -49,12 +49,13 @@ sub use_table
 	return $app->value($is_stored{$table}, $name) ? 'works' : 'is wrong';
 }
 
-# The view on chain_records would keep its columns from being altered.
+# The views on chain_records would keep its columns from being altered.
 sub afresh
 {
 	$node->run(
 		q{DROP EXTENSION morphreg CASCADE; CREATE EXTENSION morphreg; SELECT grant_access('app');
-          ALTER EXTENSION morphreg DROP VIEW chain_heads; DROP VIEW chain_heads});
+          ALTER EXTENSION morphreg DROP VIEW chain_heads; DROP VIEW chain_heads;
+          ALTER EXTENSION morphreg DROP VIEW chain_erasures; DROP VIEW chain_erasures});
 	return;
 }
 

@@ -26,9 +26,9 @@ sub is_swept { my ($who) = @_; return !$who->value('SELECT count(*) FROM idem_re
 
 sub mend
 {
-	my ($who, $item) = @_;
+	my ($who, @items) = @_;
 
-	$who->run($_) for commands_in(detail_of($who, $item));
+	$who->run($_) for map { commands_in(detail_of($who, $_)) } @items;
 	return is(faults($who), q{}, 'and its remedy works');
 }
 
@@ -58,8 +58,9 @@ subtest 'a weakened append_only' => sub {
 	command_ok([ qw(pg_dump -Fc -f), $dump, $node->connstr('postgres') ], 'a dump');
 	command_ok([ qw(pg_restore --data-only --disable-triggers -d), $node->connstr('postgres'), $dump ],
 		'is restored with triggers disabled');
-	is(faults($anyone), 'table chain_records', 'which is reported');
-	mend($node, 'table chain_records');
+	my @guarded = map { "table $_" } qw(chain_records tracked_records chain_tree chain_erased);
+	is(faults($anyone), join(', ', @guarded), 'which is reported');
+	mend($node, @guarded);
 	isnt($node->sqlstate('SET LOCAL session_replication_role = replica; DELETE FROM chain_records'),
 		'00000', 'in the replica role too');
 };

@@ -65,6 +65,7 @@ subtest 'a read-only transaction' => sub {
 	my $session = $node->session->run('SELECT probe.set_up()');
 	my $calls = calls_of($session);
 	my %writes = map { $_ => 1 } qw(chain_append pool_define pool_drop grant_access revoke_access
+	  chain_track chain_untrack chain_redact chain_prune chain_build_trees
 	  idem_begin idem_complete idem_fail idem_release idem_run idem_forget
 	  idem_intercept idem_observe idem_hold idem_finish);
 

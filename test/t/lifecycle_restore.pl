@@ -42,7 +42,7 @@ subtest 'a parallel restore' => sub {
 subtest 'pg_dump needs to read the tables, and no access level' => sub {
 	command_fails_like(
 		[ qw(pg_dump -U dba -f), "$directory/refused.sql", $source->connstr('postgres') ],
-		qr/permission denied for table idem_receipts/,
+		qr/permission denied for table (?:chain_erased|idem_receipts)/,
 		'the admin level is not enough');
 	$source->run('GRANT pg_read_all_data TO backup');
 	my $restored = copy('by_backup', 'postgres', 'backup');

@@ -15,6 +15,8 @@ my ($version) = slurp_file("$source/morphreg.control") =~ /^default_version = '(
 # Results that have been corrected since, as 'FILE: WHAT' => 'the reason'. WHAT is the
 # description of a pgTAP assertion, or a line that pg_regress's diff removes or adds.
 my %excused = (
+	q{sql/chain.sql: < HINT:  Use one of 'event', 'memory'.} => 'there are named chains now',
+	q{sql/chain.sql: > HINT:  Use 'event', 'memory', or a name with a dot in it.} => 'likewise',
 	'test/pgtap/ring_resolve.sql: a reference is measured in characters' => 'two Han characters are now enough',
 	'test/pgtap/ring_resolve.sql: so is a name' => 'likewise');
 

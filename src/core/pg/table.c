@@ -11,6 +11,7 @@
 
 #include "access/table.h"
 #include "storage/lmgr.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "core/pg/extension.h"
@@ -93,10 +94,15 @@ own_table_scan(Table *table, int index, Snapshot snapshot, ScanKey keys, int nke
 	index_rescan(table->scan, keys, nkeys, NULL, 0);
 }
 
+/* A scan allocates as it goes, and the caller's context may last for only one row. */
 bool
 own_table_next(Table *table, ScanDirection direction)
 {
-	return index_getnext_slot(table->scan, direction, table->row);
+	MemoryContext old = MemoryContextSwitchTo(GetMemoryChunkContext(table->scan));
+	bool found = index_getnext_slot(table->scan, direction, table->row);
+
+	MemoryContextSwitchTo(old);
+	return found;
 }
 
 /* The result may point into the row: copy it to keep it. */

@@ -68,10 +68,11 @@ grant_finish(Partition *part, Grant *grant)
 {
 	Ticket *ticket = &grant->ticket->ticket;
 	const Pool *pool = session_of(ticket)->pool;
+	int32 size = visible_limits(pool)->size;
 
-	/* While every place is a slot, a session takes no room from another slot's. */
+	/* While every place is a slot of its own, a session takes no other slot's room. */
 	lease_begin(part, ticket, grant->request, &grant->for_lease,
-				pool->noverflow == 0 ? visible_limits(pool)->size : 0);
+				pool->noverflow == 0 && pool->highest <= size ? size : 0);
 }
 
 void

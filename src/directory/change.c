@@ -22,6 +22,7 @@ typedef struct Settlement
 	Scope scope;
 	int64 id;
 	Blob state; /* stored now, because the commit must not fail; NULL changes nothing */
+	int64 recorded_over; /* the version that its row in "leases" follows, or 0 */
 } Settlement;
 
 typedef struct Promotion
@@ -84,6 +85,21 @@ replace_state(Partition *part, Instance *instance, Blob *state)
 	*state = NO_BLOB;
 }
 
+/* The instance may have become durable since the call. */
+static void
+record_settlement(TxnAction *action)
+{
+	Settlement *settlement = record_of(Settlement, action, action);
+	Partition *part;
+	Instance *instance = instance_lock(settlement->scope, settlement->id, &part);
+
+	if (instance == NULL)
+		return;
+	if (lease_record_will_change(part, settlement->scope, settlement->id, NO_BYTES, 0))
+		settlement->recorded_over = instance->version;
+	partition_unlock(part);
+}
+
 static void
 finish_settlement(TxnAction *action, bool committed)
 {
@@ -95,6 +111,9 @@ finish_settlement(TxnAction *action, bool committed)
 	{
 		if (committed)
 		{
+			/* Or even during the commit, as may an update. */
+			if (settlement->recorded_over != instance->version)
+				lease_record_changed(part, settlement->scope, settlement->id, true);
 			instance->hydration = HYDRATION_HEALTHY;
 			replace_state(part, instance, &settlement->state);
 			instance_wake_watchers(instance, AT_ONCE);
@@ -122,7 +141,8 @@ undo_settlement(TxnAction *action, SubTransactionId aborted)
 	finish_settlement(action, false);
 }
 
-static const TxnActionType settlement_action = {.commit = commit_settlement,
+static const TxnActionType settlement_action = {.pre_commit = record_settlement,
+												.commit = commit_settlement,
 												.rollback = undo_settlement};
 
 /* False if memory is full. */

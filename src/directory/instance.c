@@ -128,7 +128,7 @@ instance_unfile(Partition *part, Instance *instance)
 	if (instance->filing != FILING_FILED)
 		return;
 	walked_list_delete(part, &instance->filed_link);
-	lease_record_lost_name(part, instance->entry.space, instance_id(instance));
+	lease_record_changed(part, instance->entry.space, instance_id(instance), false);
 	instance_wake_watchers(instance, AT_ONCE);
 	if (instance->tickets.guards > 0)
 	{

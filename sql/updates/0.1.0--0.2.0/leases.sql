@@ -7,6 +7,7 @@ CREATE TABLE morphreg.leases (
     parent       uuid NOT NULL,
     serial       bigint NOT NULL,
     life         bigint NOT NULL,
+    database     bigint NOT NULL,
     written_at   timestamptz NOT NULL,
     microseconds bigint NOT NULL,
     fence        bigint NOT NULL,

@@ -3,8 +3,8 @@
  *	  Durable leases in shared memory.
  *
  * Tickets end in timers and in aborts, where no row can be written.  So a ticket's
- *lease outlives it, as a debt in its name's book, until a commit has recorded the end.
- *The next holder of the place pays that debt if nobody has; the sweeper pays the rest.
+ * lease outlives it, as a debt in its name's book, until a commit has recorded the end.
+ * The next holder of the place pays that debt if nobody has; the sweeper pays the rest.
  */
 #include "postgres.h"
 
@@ -157,6 +157,14 @@ lease_find(Partition *part, Scope scope, const LeaseId *id)
 	return lease != NULL && lease_ids_equal(&lease->id, id) ? lease : NULL;
 }
 
+Lease *
+lease_find_record(Partition *part, Scope scope, int64 id)
+{
+	LeaseId record_id = lease_record_id(id);
+
+	return ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
+}
+
 /* Returns it with its partition locked, or NULL with nothing locked. */
 Lease *
 lease_lock(Store *store, Scope scope, const LeaseId *id, Partition **part)
@@ -254,6 +262,13 @@ lease_bind(Partition *part, Lease *lease, Ticket *ticket, Lease *record)
 }
 
 static void
+outdate_row(Lease *record)
+{
+	record->era++;
+	record->has_row = false;
+}
+
+static void
 ticket_ended(Partition *part, Ticket *ticket)
 {
 	Lease *lease = ticket->durable;
@@ -265,8 +280,7 @@ ticket_ended(Partition *part, Ticket *ticket)
 	lease_owe(part, lease);
 	if (record != NULL && --record->nleases == 0)
 	{
-		record->era++;
-		record->has_row = false;
+		outdate_row(record);
 		lease_owe(part, record);
 	}
 }
@@ -348,16 +362,17 @@ lease_move(Partition *from, Partition *to, Ticket *ticket, Blob *spare)
 	book_release(to, book);
 }
 
-/* Its tickets live on, and another record may take the name. */
+/* For a change that no commit is due to write, to its name or also to its state. */
 void
-lease_record_lost_name(Partition *part, Scope scope, int64 id)
+lease_record_changed(Partition *part, Scope scope, int64 id, bool state)
 {
-	LeaseId record_id = lease_record_id(id);
-	Lease *record =
-		ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
+	Lease *record = lease_find_record(part, scope, id);
 
-	if (record != NULL && record->nleases > 0)
-		lease_owe(part, record);
+	if (record == NULL || record->nleases == 0)
+		return;
+	if (state)
+		outdate_row(record);
+	lease_owe(part, record);
 }
 
 static void

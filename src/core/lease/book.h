@@ -25,8 +25,8 @@ typedef struct Book
 
 /*
  * Stands for the rows with one id: a ticket's or a record's.  It is "owed" while memory
- * knows of an end that the table does not: the ticket's, or that the record has lost
- * its name or its last durable ticket.
+ * knows what the table does not: that the ticket has ended, or that the record has
+ * changed or lost its last durable ticket.
  */
 typedef struct Lease
 {
@@ -47,7 +47,7 @@ typedef struct Lease
 		struct /* a record's */
 		{
 			int32 nleases;
-			uint32 era;	  /* moves whenever that falls to 0 */
+			uint32 era;	  /* moves whenever its state may have passed the table's */
 			bool has_row; /* with its state, committed in this era */
 		};
 	};
@@ -92,6 +92,7 @@ extern void book_open(Book *book);
 extern void book_release(Partition *part, Book *book);
 
 extern Lease *lease_find(Partition *part, Scope scope, const LeaseId *id);
+extern Lease *lease_find_record(Partition *part, Scope scope, int64 id);
 extern Lease *lease_lock(Store *store, Scope scope, const LeaseId *id,
 						 Partition **part);
 extern Lease *lease_create(Partition *part, Book *book, const LeaseId *id, int64 fence);
@@ -103,7 +104,7 @@ extern void lease_tidy(Partition *part, Lease *lease);
 /* write.c */
 extern void lease_write_init(void);
 extern bool leases_settle_all(Store *store, Scope scope, bool in_background);
-extern int delete_lease_rows(Table *table, const LeaseId *id, int64 before, bool wait);
+extern int delete_lease_rows(Table *table, const LeaseId *id, int64 before);
 
 /* survivors.c.  This and the rest need nothing locked. */
 extern void survivors_init(void);

@@ -11,8 +11,7 @@
 
 #define DURABLE_LEASES "durable leases"
 
-/* The most blocks that making a ticket durable takes: its lease, a record and a book.
- */
+/* The most blocks that a ticket needs to be durable: a lease, a record and a book. */
 #define LEASE_BLOCKS 3
 
 /* What tickets compete for: a pool's identity, or an instance's type and key. */
@@ -92,14 +91,14 @@ extern void lease_give_back(Partition *part, Ticket *ticket);
 extern void leases_succeed(Partition *part, Ticket *ticket, int32 other_slots,
 						   uint64 cutoff);
 extern void leases_will_end(Partition *part, const LeaseName *name);
-extern void lease_record_will_change(Partition *part, Scope scope, int64 id,
+extern bool lease_record_will_change(Partition *part, Scope scope, int64 id,
 									 Bytes state, int64 version);
 
 /* book.c.  With the partition locked; these cannot throw. */
 extern bool lease_reserve(Partition *part, bool durable, Blob *spare);
 extern void lease_attach(Partition *part, Ticket *ticket, Bytes text, Blob *spare);
 extern void lease_move(Partition *from, Partition *to, Ticket *ticket, Blob *spare);
-extern void lease_record_lost_name(Partition *part, Scope scope, int64 id);
+extern void lease_record_changed(Partition *part, Scope scope, int64 id, bool state);
 extern uint64 leases_cutoff(Partition *part);
 
 #endif

@@ -25,11 +25,7 @@ typedef struct BookRef
 TimestampTz
 survivor_deadline(const LeaseRow *row)
 {
-	TimestampTz start = writes_began_at();
-
-	if (row->life == 0)
-		start = Max(start, row->written_at);
-	return start + row->length;
+	return writes_began_at() + row->length;
 }
 
 static void

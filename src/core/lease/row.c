@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "port/pg_bswap.h"
 #include "port/pg_crc32c.h"
 #include "utils/fmgroids.h"
@@ -22,7 +23,7 @@ enum
 	COLUMN_ID,
 	COLUMN_PARENT,
 	COLUMN_FIRST_NUMBER, /* in the order of fields_of() */
-	COLUMN_CHECKSUM = COLUMN_FIRST_NUMBER + 10,
+	COLUMN_CHECKSUM = COLUMN_FIRST_NUMBER + 11,
 	COLUMN_KIND,
 	COLUMN_FIRST_VALUE, /* in the order of fields_of() */
 	NUM_COLUMNS = COLUMN_FIRST_VALUE + 7
@@ -31,27 +32,15 @@ enum
 #define NUM_NUMBERS (COLUMN_CHECKSUM - COLUMN_FIRST_NUMBER)
 #define NUM_VALUES (NUM_COLUMNS - COLUMN_FIRST_VALUE)
 
-static const ColumnSpec columns[NUM_COLUMNS] = {{"id", UUIDOID},
-												{"parent", UUIDOID},
-												{"serial", INT8OID},
-												{"life", INT8OID},
-												{"written_at", TIMESTAMPTZOID},
-												{"microseconds", INT8OID},
-												{"fence", INT8OID},
-												{"flags", INT8OID},
-												{"since", TIMESTAMPTZOID},
-												{"slot", INT8OID},
-												{"weight", INT8OID},
-												{"version", INT8OID},
-												{"checksum", INT8OID},
-												{"kind", TEXTOID},
-												{"primitive", TEXTOID},
-												{"name", TEXTOID},
-												{"key", TEXTOID},
-												{"label1", TEXTOID},
-												{"label2", TEXTOID},
-												{"label3", TEXTOID},
-												{"state", JSONBOID}};
+static const ColumnSpec columns[NUM_COLUMNS] = {
+	{"id", UUIDOID},		   {"parent", UUIDOID},	  {"serial", INT8OID},
+	{"life", INT8OID},		   {"database", INT8OID}, {"written_at", TIMESTAMPTZOID},
+	{"microseconds", INT8OID}, {"fence", INT8OID},	  {"flags", INT8OID},
+	{"since", TIMESTAMPTZOID}, {"slot", INT8OID},	  {"weight", INT8OID},
+	{"version", INT8OID},	   {"checksum", INT8OID}, {"kind", TEXTOID},
+	{"primitive", TEXTOID},	   {"name", TEXTOID},	  {"key", TEXTOID},
+	{"label1", TEXTOID},	   {"label2", TEXTOID},	  {"label3", TEXTOID},
+	{"state", JSONBOID}};
 
 static const IndexSpec indexes[] = {[BY_ID] = {2, {COLUMN_ID, COLUMN_FIRST_NUMBER}},
 									[BY_PARENT] = {1, {COLUMN_PARENT}}};
@@ -82,9 +71,9 @@ typedef struct Fields
 static Fields
 fields_of(LeaseRow *row)
 {
-	return (Fields){{&row->serial, &row->life, &row->written_at, &row->length,
-					 &row->fence, &row->flags, &row->since, &row->slot, &row->weight,
-					 &row->version},
+	return (Fields){{&row->serial, &row->life, &row->database, &row->written_at,
+					 &row->length, &row->fence, &row->flags, &row->since, &row->slot,
+					 &row->weight, &row->version},
 					{&row->primitive, &row->name, &row->key, &row->labels[0],
 					 &row->labels[1], &row->labels[2], &row->state}};
 }
@@ -182,9 +171,11 @@ lease_row_next(Table *table, LeaseRow *row, bool *damaged)
 			fields.values[i] == &row->state || fields.values[i]->len <= MAX_NAME_BYTES;
 	if (!fits || own_table_int(table, COLUMN_CHECKSUM, -1) != checksum(row))
 	{
-		row->kind = NUM_ROW_KINDS;
+		row->kind = ROW_DAMAGED;
 		*damaged = true;
 	}
+	else if (row->database != MyDatabaseId && row->kind != ROW_IDS)
+		row->kind = ROW_COPIED;
 	return true;
 }
 

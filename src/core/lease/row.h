@@ -18,7 +18,11 @@ typedef enum RowKind
 	ROW_RECORD, /* what several tickets share and can change: an instance */
 	ROW_ENDED,	/* the ticket with this id has ended, whatever other rows say */
 	ROW_IDS,	/* no durable ticket has had a fence this high */
-	NUM_ROW_KINDS
+	NUM_ROW_KINDS,
+
+	/* What a reader may make of a row instead. */
+	ROW_DAMAGED = NUM_ROW_KINDS,
+	ROW_COPIED /* from another database, as by TEMPLATE; it counts for nothing */
 } RowKind;
 
 /* A record's flags are only ever set.  The primitive has the other bits. */
@@ -34,7 +38,8 @@ typedef struct LeaseRow
 	/* A ticket's record if it has one, and otherwise the name: see lease_name_id(). */
 	LeaseId parent;
 	RowKind kind;
-	int64 life; /* of the server that wrote it; 0 if that was another server */
+	int64 life; /* of the server that wrote it */
+	int64 database;
 	TimestampTz written_at;
 	Duration length; /* of a ticket's lease */
 	Bytes primitive;

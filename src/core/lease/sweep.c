@@ -32,16 +32,21 @@ typedef struct StaleBooks
 	int count;
 } StaleBooks;
 
+/* A load that is under way may yet be undone. */
 static bool
 is_in_memory(Scope scope, const LeaseId *id)
 {
 	Partition *part;
+	Lease *lease;
 
 	for (int i = 0; i < nstores; i++)
-		if (lease_types[i] != NULL && lease_lock(stores[i], scope, id, &part) != NULL)
+		if (lease_types[i] != NULL &&
+			(lease = lease_lock(stores[i], scope, id, &part)) != NULL)
 		{
+			bool loading = lease->book->loading;
+
 			partition_unlock(part);
-			return true;
+			return !loading;
 		}
 	return false;
 }
@@ -79,12 +84,16 @@ refresh_books(const LeaseType *type, Scope scope)
 static bool
 judge_leftover(Pass *pass, const LeaseRow *row, LoadResult result)
 {
-	if (result == LOAD_DONE)
-		return pass->sweeps;
+	if (result == LOAD_DONE && pass->sweeps)
+		return true;
+
+	/* Or no sweeper would look at it again. */
 	pass->complete = false;
+	if (result == LOAD_DONE)
+		return false;
 	if (pass->discards != NULL)
-		return row->kind == NUM_ROW_KINDS ||
-			   lease_type_of(row) == lease_types[pass->discards->number];
+		return lease_type_of(row) == NULL ||
+			   lease_type_of(row)->store == pass->discards;
 	if (row->kind != ROW_TICKET)
 		return false;
 	if (survivor_deadline(row) <= GetCurrentTimestamp())
@@ -114,20 +123,24 @@ load_rows(Pass *pass)
 	for (; in_time && lease_row_next(&table, &row, &damaged);
 		 MemoryContextReset(scratch))
 	{
+		bool counts = row.kind == ROW_TICKET || row.kind == ROW_RECORD;
+
 		if (row.kind == ROW_ENDED || row.kind == ROW_IDS ||
-			(row.kind != NUM_ROW_KINDS &&
-			 (row.life == server_life || is_in_memory(pass->scope, &row.id))))
+			(counts && (row.life == server_life || is_in_memory(pass->scope, &row.id))))
 			continue;
-		if (!lease_ids_equal(&row.parent, &last_parent))
-		{
+
+		/* A failure holds for all of a name's rows.  A row that has ended loads none.
+		 */
+		if (!counts)
+			result = row.kind == ROW_DAMAGED ? LOAD_DAMAGED : LOAD_DONE;
+		else if (result == LOAD_DONE || !lease_ids_equal(&row.parent, &last_parent))
 			result = load_by_id(pass->scope, &row.id);
-			last_parent = row.parent;
-			in_time = result != LOAD_DONE || GetCurrentTimestamp() < pass->stop_at;
-		}
-		if (row.kind != NUM_ROW_KINDS && is_in_memory(pass->scope, &row.id))
+		last_parent = row.parent;
+		if (result == LOAD_DONE)
+			in_time = GetCurrentTimestamp() < pass->stop_at;
+		if (counts && is_in_memory(pass->scope, &row.id))
 			continue;
-		if (judge_leftover(pass, &row,
-						   row.kind == NUM_ROW_KINDS ? LOAD_DAMAGED : result))
+		if (judge_leftover(pass, &row, result))
 		{
 			/* Somebody else may load it before the delete commits. */
 			if (pass->discards != NULL)
@@ -169,8 +182,7 @@ leases_load_all(Scope scope)
 	(void) run_pass(&(Pass){.scope = scope, .stop_at = NEVER});
 }
 
-/* Deletes rows of kind ROW_ENDED, with those they stand against.  False if more remain.
- */
+/* Deletes rows of kind ROW_ENDED, and those they cancel.  False if more remain. */
 static bool
 remove_ended_rows(Scope scope)
 {
@@ -187,7 +199,7 @@ remove_ended_rows(Scope scope)
 	/* While the lease is in memory, its row may yet be on its way. */
 	while (ndeleted < ROWS_PER_BATCH && lease_row_next(&ended, &row, &damaged))
 		if (row.kind == ROW_ENDED && !is_in_memory(scope, &row.id) &&
-			delete_lease_rows(&others, &row.id, PG_INT64_MAX, false) >= 0)
+			delete_lease_rows(&others, &row.id, PG_INT64_MAX) >= 0)
 		{
 			ndeleted += own_table_delete(&ended, false);
 			CommandCounterIncrement();

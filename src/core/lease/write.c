@@ -4,16 +4,17 @@
  *
  * A call notes its work, and pins what the work is about.  Just before the commit we
  * look at memory again, since a ticket may have ended meanwhile, and write what is
- *still true.  A rollback to a savepoint drops no work: what it undoes, that look will
- *see.
+ * still true.  A rollback to a savepoint drops no work: what it undoes, that look will
+ * see.
  *
- * Nobody waits for anybody.  To record that a ticket has ended, we delete its row.  If
- * another transaction is busy with the row, and may yet abort or has yet to commit it,
- * we insert one that says "ended" instead.
+ * To record that a ticket has ended, we delete its row.  If another transaction is busy
+ * with the row, and may yet abort or has yet to commit it, we insert one that says
+ * "ended" instead of waiting.  may_wait() has the one exception.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -52,7 +53,6 @@ typedef struct Work
 	Bytes state;	 /* WORK_RECORD: this transaction's last change, if any */
 	int64 version;
 	Succession succession; /* WORK_SUCCEED */
-	bool may_wait; /* WORK_END: one of very many, which others are deleting too */
 
 	/* What came of it. */
 	bool inserted;
@@ -66,6 +66,10 @@ static bool durable_leases = false;
 static NameMap *undone_work = NULL;
 static dlist_head all_work = DLIST_STATIC_INIT(all_work);
 static bool is_sweeper = false;
+
+/* Of this transaction. */
+static int nends_collected = 0;
+static bool has_deleted = false;
 
 /* The highest fence in this transaction's rows, and the limit that it has written. */
 static int64 highest_fence = 0;
@@ -98,18 +102,17 @@ check_writable(Partition *part)
 
 /* One of lease and book is NULL. */
 static Work *
-add_work(Partition *part, WorkKind kind, Lease *lease, Book *book, bool merges)
+add_work(Partition *part, WorkKind kind, Lease *lease, Book *book)
 {
 	void *subject = lease ? (void *) lease : book;
 	HashedName name = make_name(kind, (uintptr_t) subject, bytes_of("", 0));
-	Work *work = merges ? name_map_find(undone_work, &name) : NULL;
+	Work *work = name_map_find(undone_work, &name);
 
 	AssertLocked(part);
 	if (work != NULL)
 		return work;
 	work = named_alloc(TopTransactionContext, sizeof(Work), &name);
-	if (merges)
-		name_map_add(&undone_work, TopTransactionContext, &work->name);
+	name_map_add(&undone_work, TopTransactionContext, &work->name);
 	work->store = part->store;
 	work->scope = (lease ? lease->book : book)->cached.entry.space;
 	work->lease = lease;
@@ -126,11 +129,24 @@ add_work(Partition *part, WorkKind kind, Lease *lease, Book *book, bool merges)
 static Work *
 add_lease_work(Partition *part, WorkKind kind, Lease *lease)
 {
-	return add_work(part, kind, lease, NULL, true);
+	return add_work(part, kind, lease, NULL);
 }
 
-/* Has the commit write a durable ticket's row, unless one with as long a lease is
- * there. */
+/* One walk of a book serves all of a transaction's holders, by sparing nobody. */
+static void
+add_succession(Partition *part, Book *book, Succession holder)
+{
+	Succession *all;
+
+	check_writable(part);
+	all = &add_work(part, WORK_SUCCEED, NULL, book)->succession;
+	if (all->cutoff == 0)
+		*all = holder;
+	else
+		*all = (Succession){.cutoff = Max(all->cutoff, holder.cutoff)};
+}
+
+/* Has the commit write a durable ticket's row, unless it has one with such a lease. */
 void
 lease_save(Partition *part, Ticket *ticket, Duration length)
 {
@@ -173,7 +189,6 @@ ticket_extend(Store *store, Scope scope, Bytes text, Duration length)
 		if (lease_reserve(part, true, &spare))
 		{
 			lease_attach(part, ticket, text, &spare);
-			leases_succeed(part, ticket, 0, leases_cutoff(part));
 			break;
 		}
 		partition_unlock(part);
@@ -183,6 +198,10 @@ ticket_extend(Store *store, Scope scope, Bytes text, Duration length)
 	}
 	if (ticket == NULL)
 		return false;
+
+	/* Whoever gave it its place may never commit. */
+	if (ticket->durable != NULL && ticket->durable->length == 0)
+		leases_succeed(part, ticket, 0, leases_cutoff(part));
 	lease_save(part, ticket, length);
 	ticket_renew(part, ticket, length);
 	partition_unlock(part);
@@ -248,10 +267,8 @@ leases_succeed(Partition *part, Ticket *ticket, int32 other_slots, uint64 cutoff
 	place = lease_types[part->store->number]->locate(part, ticket, &buffer);
 	holder = (Succession){place.fence, place.slot, other_slots, cutoff};
 	book = place.fence != 0 ? book_find(part, &place.name) : NULL;
-	if (book == NULL || !any_stood_in_way(book, &holder))
-		return;
-	check_writable(part);
-	add_work(part, WORK_SUCCEED, NULL, book, false)->succession = holder;
+	if (book != NULL && any_stood_in_way(book, &holder))
+		add_succession(part, book, holder);
 }
 
 /* All of the above, for a ticket that has just been issued with its place. */
@@ -268,82 +285,85 @@ lease_begin(Partition *part, Ticket *ticket, const TicketRequest *request, Blob 
 		leases_succeed(part, ticket, other_slots, leases_cutoff(part));
 }
 
-/* Call it before a name's tickets are revoked.  The commit will record all that have
- * ended. */
+/* Call it before a name's tickets are revoked.  The commit records all their ends. */
 void
 leases_will_end(Partition *part, const LeaseName *name)
 {
 	Book *book = ledger_of(part)->nleases > 0 ? book_find(part, name) : NULL;
 
-	if (book == NULL)
-		return;
-	check_writable(part);
-	add_work(part, WORK_SUCCEED, NULL, book, true)->succession.cutoff = PG_UINT64_MAX;
+	if (book != NULL)
+		add_succession(part, book, (Succession){.cutoff = PG_UINT64_MAX});
 }
 
-/* Call it before the change.  A NULL state says that only flags or the name will
- * change. */
-void
+/*
+ * Call it before the change.  A NULL state says that only flags or the name will
+ * change.  False if the record is not durable.
+ */
+bool
 lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state,
 						 int64 version)
 {
-	LeaseId record_id = lease_record_id(id);
-	Lease *record =
-		ledger_of(part)->nleases > 0 ? lease_find(part, scope, &record_id) : NULL;
+	Lease *record = lease_find_record(part, scope, id);
 	Work *work;
 	char *copy;
 
-	if (record == NULL || record->nleases == 0)
-		return;
+	if (record == NULL || (record->nleases == 0 && record->owed_number == 0))
+		return false;
 	check_writable(part);
+
+	/* Its last durable ticket must not bring it back as it was. */
+	if (record->nleases == 0)
+	{
+		add_lease_work(part, WORK_END, record);
+		add_succession(part, record->book, (Succession){.cutoff = record->owed_number});
+		return false;
+	}
 	work = add_lease_work(part, WORK_RECORD, record);
 	if (state.data == NULL)
-		return;
+		return true;
 	copy = memcpy(MemoryContextAlloc(TopTransactionContext, state.len), state.data,
 				  state.len);
 	if (work->state.data != NULL)
 		pfree(unconstify(char *, work->state.data));
 	work->state = bytes_of(copy, state.len);
 	work->version = version;
+	return true;
 }
 
-typedef struct Collection
+static bool
+batch_is_full(void)
 {
-	const Succession *holder; /* or NULL for all of a scope */
-	Scope scope;
-	int count;
-} Collection;
+	return is_sweeper && nends_collected >= ENDS_PER_BATCH;
+}
 
 static bool
-collect_end(Partition *part, Lease *lease, Collection *collection)
+collect_end(Partition *part, Lease *lease)
 {
-	add_lease_work(part, WORK_END, lease)->may_wait =
-		++collection->count > BATCH_SIZE && !is_sweeper;
-	return !is_sweeper || collection->count < ENDS_PER_BATCH;
+	add_lease_work(part, WORK_END, lease);
+	nends_collected++;
+	return !batch_is_full();
 }
 
 static bool
 collect_from_book(Partition *part, void *link, void *arg)
 {
 	Lease *lease = record_of(Lease, book_link, link);
-	Collection *collection = arg;
+	const Succession *holder = arg;
 
-	if (lease->owed_number > collection->holder->cutoff)
+	if (lease->owed_number > holder->cutoff)
 		return false;
-	return !stood_in_way(lease, collection->holder) ||
-		   collect_end(part, lease, collection);
+	return !stood_in_way(lease, holder) || collect_end(part, lease);
 }
 
 static bool
-collect_from_ledger(Partition *part, void *link, void *arg)
+collect_from_ledger(Partition *part, void *link, void *scope)
 {
 	Lease *lease = record_of(Lease, owed_link, link);
-	Collection *collection = arg;
 
-	if (lease->book->cached.entry.space != collection->scope || lease->book->loading)
+	if (lease->book->cached.entry.space != *(Scope *) scope || lease->book->loading)
 		return true;
 	if (!is_sweeper || !lease->end_is_written)
-		return collect_end(part, lease, collection);
+		return collect_end(part, lease);
 	if (standby_has(lease->written_position))
 		lease_settle(part, lease);
 	return true;
@@ -356,8 +376,6 @@ collect_from_ledger(Partition *part, void *link, void *arg)
 bool
 leases_settle_all(Store *store, Scope scope, bool in_background)
 {
-	Collection collection = {.scope = scope};
-
 	is_sweeper = in_background;
 	for (int i = 0; i < NUM_PARTITIONS; i++)
 	{
@@ -366,9 +384,9 @@ leases_settle_all(Store *store, Scope scope, bool in_background)
 		if (dlist_is_empty(&ledger_of(part)->owed))
 			continue;
 		walk_list(partition_lock(part), &ledger_of(part)->owed,
-				  (Walker){collect_from_ledger, &collection});
+				  (Walker){collect_from_ledger, &scope});
 		partition_unlock(part);
-		if (is_sweeper && collection.count >= ENDS_PER_BATCH)
+		if (batch_is_full())
 			return false;
 	}
 	return true;
@@ -397,6 +415,7 @@ new_row(const Work *work, RowKind kind, LeaseId id, LeaseId parent)
 					  .parent = parent,
 					  .kind = kind,
 					  .life = server_life,
+					  .database = MyDatabaseId,
 					  .written_at = GetCurrentTimestamp(),
 					  .primitive = bytes_of_cstring(work->store->name)};
 }
@@ -428,7 +447,7 @@ replace_rows(Table *table, const LeaseRow *row, bool may_exist)
 		for (lease_rows_scan(table, BY_ID, &row->id);
 			 lease_row_next(table, &older, &damaged);)
 			if (supersedes(row, &older))
-				(void) own_table_delete(table, false);
+				has_deleted |= own_table_delete(table, false);
 	lease_row_insert(table, row);
 	highest_fence = Max(highest_fence, row->fence);
 }
@@ -463,9 +482,8 @@ write_record(Table *table, Partition *part, Work *work)
 	LeaseRow row = new_row(work, ROW_RECORD, record->id, book_id(part, record->book));
 	bool may_exist = record->may_have_row;
 
-	/* The primitive adds the state if the version is not 0, or if its commit sets one.
-	 */
-	row.version = work->state.data == NULL && !record->has_row;
+	/* The primitive adds the state if this is not 0, or if its commit sets one. */
+	row.version = !record->has_row;
 	if (record->nleases == 0 || !lease_types[work->store->number]->describe_record(
 									part, work->scope, record->fence, &row))
 	{
@@ -480,10 +498,21 @@ write_record(Table *table, Partition *part, Work *work)
 	begin_insert(work);
 	work->has_state = row.version > 0;
 	work->era = record->era;
-	if (row.flags & RECORD_LOST_NAME)
-		work->paid_number = record->owed_number;
+	work->paid_number = record->owed_number;
 	partition_unlock(part);
 	replace_rows(table, &row, may_exist);
+}
+
+/*
+ * After a mass lapse every successor has the same ends to record, and each would insert
+ * them all again.  Better to let one finish.  Holding no row, we cannot deadlock with
+ * it.
+ */
+static bool
+may_wait(void)
+{
+	return nends_collected > BATCH_SIZE && !is_sweeper && !has_deleted &&
+		   !table_is_being_edited(&lease_table);
 }
 
 /*
@@ -491,7 +520,7 @@ write_record(Table *table, Partition *part, Work *work)
  * many, or -1 if another transaction is deleting one.
  */
 int
-delete_lease_rows(Table *table, const LeaseId *id, int64 before, bool wait)
+delete_lease_rows(Table *table, const LeaseId *id, int64 before)
 {
 	bool damaged = false;
 	bool blocked = false;
@@ -500,12 +529,15 @@ delete_lease_rows(Table *table, const LeaseId *id, int64 before, bool wait)
 
 	for (lease_rows_scan(table, BY_ID, id); lease_row_next(table, &row, &damaged);)
 	{
+		bool wait = may_wait();
+
 		if (row.kind == ROW_ENDED || (row.life == server_life && row.serial >= before))
 			continue;
 		if (own_table_delete(table, wait))
 			count++;
 		else
 			blocked |= !wait;
+		has_deleted |= count > 0;
 	}
 	return blocked ? -1 : count;
 }
@@ -515,29 +547,19 @@ write_end(Table *table, Partition *part, Work *work)
 {
 	Lease *lease = work->lease;
 	Lease seen = *lease;
-	LeaseRow row = seen.is_record
-					   ? new_row(work, ROW_RECORD, seen.id, book_id(part, seen.book))
-					   : new_row(work, ROW_ENDED, seen.id, ended_rows);
-	bool lives_on = seen.is_record && seen.nleases > 0;
+	LeaseRow row = new_row(work, ROW_ENDED, seen.id, ended_rows);
 	int ndeleted;
 
-	if (seen.owed_number != 0 && lives_on)
-		begin_insert(work);
+	if (seen.owed_number != 0 && seen.is_record && seen.nleases > 0)
+	{
+		write_record(table, part, work);
+		return;
+	}
 	partition_unlock(part);
 	if (seen.owed_number == 0)
 		return;
 
-	if (lives_on)
-	{
-		row.flags = RECORD_LOST_NAME;
-		row.fence = seen.fence;
-		lease_row_insert(table, &row);
-		work->paid_number = seen.owed_number;
-		return;
-	}
-
-	ndeleted = delete_lease_rows(table, &seen.id, Max(row.serial, -row.serial),
-								 work->may_wait);
+	ndeleted = delete_lease_rows(table, &seen.id, -row.serial);
 	if (seen.inserting > 0 || ndeleted < 0)
 	{
 		/* A record's rows count for nothing without a ticket's, and can wait. */
@@ -545,7 +567,8 @@ write_end(Table *table, Partition *part, Work *work)
 			return;
 	}
 	else if (ndeleted > 0 || seen.is_record || is_sweeper ||
-			 TransactionIdIsValid(GetTopTransactionIdIfAny()))
+			 (TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+			  XactLastRecEnd != InvalidXLogRecPtr))
 	{
 		work->paid_number = seen.owed_number;
 		return;
@@ -561,7 +584,6 @@ static void
 do_work(Table *table, Work *work)
 {
 	Partition *part = lock_subject(work);
-	Collection collection = {&work->succession};
 
 	switch ((WorkKind) work->name.kind)
 	{
@@ -576,7 +598,7 @@ do_work(Table *table, Work *work)
 			break;
 		case WORK_SUCCEED:
 			walk_list(part, &work->book->owed,
-					  (Walker){collect_from_book, &collection});
+					  (Walker){collect_from_book, &work->succession});
 			partition_unlock(part);
 			break;
 	}
@@ -701,6 +723,8 @@ finish(bool committed)
 	}
 	undone_work = NULL;
 	highest_fence = written_limit = 0;
+	nends_collected = 0;
+	has_deleted = false;
 }
 
 static void

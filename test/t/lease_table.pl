@@ -1,0 +1,144 @@
+# The table of durable leases: sweeping it, editing it, damage, copies, and too little memory.
+use strict;
+use warnings;
+
+use Morphreg::Lease qw(%DURABLE seat attach statuses rows_left);
+use Morphreg::Sample qw(new_database);
+use Morphreg::Test qw(start_node wait_until);
+use Test::More;
+
+my $node = start_node('main', %DURABLE, 'morphreg.idem_sweep_interval' => '1s');
+
+sub row_of { return "id = encode(substr(sha256('$_[0]'), 1, 16), 'hex')::uuid" }
+sub admits { return $_[0]->value('SELECT admits FROM pool_capacity($1)', $_[1]) }
+
+subtest 'maintenance and edits' => sub {
+	$node->run(q{SELECT pool_define('p', 2)});
+	my @tickets = (seat($node, 'p'), seat($node, 'p'), attach($node, 'k'));
+
+	$node->run($_) for 'VACUUM FULL leases', 'REINDEX TABLE leases', 'DELETE FROM leases WHERE false';
+	$node->run('BEGIN; TRUNCATE leases');
+	statuses($node, @tickets);
+	$node->run('ROLLBACK');
+	is(statuses($node, @tickets), 'held held pending', 'rewrites, and edits that roll back, end nothing');
+
+	$node->run('DELETE FROM leases WHERE ' . row_of($tickets[0]));
+	is(admits($node, 'p'), 1, 'deleting a row frees its room');
+	is(statuses($node, @tickets), 'ended held pending', 'and ends that ticket only');
+
+	$node->run('TRUNCATE leases');
+	is(statuses($node, @tickets), 'ended ended ended', 'TRUNCATE ends them all');
+	is(admits($node, 'p'), 2, 'and frees all the room');
+};
+
+# Each database has its own case, and they share a restart.
+my %in = map { $_ => new_database($node, $_) } qw(swept marked damaged large original);
+
+# Nobody calls in this database again.
+$in{swept}->run(q{SELECT pool_define('p', 9)});
+$in{swept}->run(q{SELECT pool_open('p', lease => '1ms'), instance_acquire('t', 'k', lease => '1ms')});
+my @forgotten = (seat($in{swept}, 'p'), attach($in{swept}, 'forgotten'));
+$in{swept}->run('BEGIN')->run('SELECT pool_close($1), instance_release($2)', @forgotten)->run('ROLLBACK');
+
+$in{original}->run(q{SELECT pool_define('p', 1)});
+my @original = (seat($in{original}, 'p'), attach($in{original}, 'k'));
+$in{original}->disconnect;
+$node->run('CREATE DATABASE copy TEMPLATE original');
+my $copy = $node->session(dbname => 'copy');
+is(statuses($copy, @original), 'ended ended', 'a TEMPLATE copy has no leases');
+my @copied = (seat($copy, 'p'), attach($copy, 'k'));
+
+$in{damaged}->run(q{SELECT pool_define(p, 2) FROM unnest('{fence, kind, id, length, sound}'::text[]) AS p});
+my %damaged = map { $_ => seat($in{damaged}, $_) } qw(fence kind id length sound);
+my $neighbour = seat($in{damaged}, 'fence');
+$damaged{$_} = attach($in{damaged}, $_) for qw(state flags whole);
+
+$in{large}->run(q{SELECT pool_define('large', 500), pool_define('small', 1)});
+my @small = (seat($in{large}, 'small'), attach($in{large}, 'small'));
+my @large = map { $in{large}->value("SELECT ($_).ticket FROM generate_series(1, 500)") }
+  q{pool_open('large', lease => '1h')}, q{instance_acquire('t', 'large', lease => '1h')};
+
+wait_until('the rows are swept', sub { rows_left($in{swept}) == 0 });
+pass('rows of tickets that lapsed, or whose giving back rolled back, go by themselves');
+
+# The first of a pool's rows has ended, and only a second row says so. The sweeper stays away.
+my $marked = $in{marked};
+my $slow = $node->session(dbname => 'marked');
+$node->run('ALTER DATABASE marked ALLOW_CONNECTIONS false');
+$marked->run(q{SELECT pool_define('p', 3)});
+my @marked = map { seat($marked, 'p') } 1 .. 3;
+$slow->run('BEGIN')->run('DELETE FROM leases WHERE ' . row_of($marked[0]));
+$marked->run('SELECT pool_close($1)', $marked[0]);
+$slow->run('ROLLBACK');
+is($marked->value(q{SELECT count(*) FROM leases WHERE kind = 'ended'}), 1, 'an end is marked');
+
+$in{damaged}->run("UPDATE leases SET $_->[1] WHERE " . row_of($damaged{ $_->[0] }))
+  for [ fence => 'fence = 1' ], [ kind => q{kind = 'ended'} ], [ id => 'id = gen_random_uuid()' ],
+  [ length => 'microseconds = 0' ], [ flags => 'flags = 0' ];
+$in{damaged}->run(q{UPDATE leases SET state = '1' WHERE key = 'state'});
+
+my $unrenewed = $in{swept}->value(q{SELECT ticket FROM pool_open('p', lease => '2s')});
+my $renewed = seat($in{swept}, 'p');
+$node->configure('morphreg.pool_memory' => '128kB', 'morphreg.directory_memory' => '64kB');
+$node->restart;
+$node->run('ALTER DATABASE marked ALLOW_CONNECTIONS true');
+%in = map { $_ => $node->session(dbname => $_) } keys %in, 'copy';
+
+# The launcher notes the time before its first nap.
+$node->wait_for(
+	q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'morphreg launcher' AND wait_event_type = 'Extension'});
+my $first_call = $node->value('SELECT clock_timestamp()');
+ok( $in{swept}->value(
+		q{SELECT max(expires_at) - interval '1h' BETWEEN pg_postmaster_start_time() AND $1 FROM pool_sessions},
+		$first_call),
+	'a lease counts from the start of the server, not from the first call');
+
+subtest 'survivors that do not fit' => sub {
+	my $large = $in{large};
+
+	is(statuses($large, @small), 'held pending', 'those that fit work');
+	is($large->sqlstate("SELECT $_"), '53400', s/'[dp]\w{40,}'/ticket/r)
+	  for q{pool_open('large')}, q{pool_enqueue('large', '1h')}, q{pool_capacity('large')},
+	  q{pool_drop('large')}, q{instance_acquire('t', 'large')}, q{instance_lookup('t', 'large')},
+	  map { "renew('$_', '1h')" } @large;
+	is($large->value('SELECT count(*) FROM pool_sessions'), 1, 'a view leaves them out');
+	is($large->sqlstate(q{SELECT pool_open('large')}), '53400', 'and changes nothing');
+	$large->run('SELECT reset()');
+	is(admits($large, 'large'), 500, 'reset is a way out');
+	is(statuses($large, @large), 'ended ended', 'and ends them');
+};
+
+subtest 'damaged rows' => sub {
+	my $damaged = $in{damaged};
+
+	$damaged->run('SELECT count(*) FROM pool_sessions');
+	is($damaged->sqlstate('SELECT pool_open($1)', $_), 'XX001', "pool: $_") for qw(fence kind id length);
+	like($damaged->error, qr/HINT: .*delete the row/, 'with a hint');
+	is($damaged->sqlstate(q{SELECT instance_acquire('t', $1)}, $_), 'XX001', "key: $_") for qw(state flags);
+	is($damaged->sqlstate(q{SELECT renew($1, '1h')}, $_), 'XX001', 'and so for their tickets')
+	  for $neighbour, @damaged{qw(fence state flags)};
+	is(statuses($damaged, @damaged{qw(sound whole)}), 'held pending', 'other names work');
+
+	$damaged->run('DELETE FROM leases WHERE ' . row_of($damaged{fence}));
+	is(statuses($damaged, $damaged{fence}, $neighbour), 'ended held', 'deleting the row mends the name');
+	$damaged->run(q{SELECT reset('directory')});
+	is($damaged->sqlstate(q{SELECT instance_acquire('t', 'state', xact => true)}), '00000', 'so does reset');
+	is($damaged->sqlstate(q{SELECT pool_open('kind')}), 'XX001', 'but not that of another primitive');
+	$damaged->run('SELECT reset()');
+	is(admits($damaged, 'kind'), 2, 'its own does');
+};
+
+is(statuses($in{copy}, @original, @copied), 'ended ended held pending', 'the copy has only its own leases');
+is(statuses($in{original}, @original), 'held pending', 'and so has the original');
+
+wait_until('the marked end is swept',
+	sub { !$in{marked}->value('SELECT count(*) FROM leases WHERE ' . row_of($marked[0])) });
+is(statuses($in{marked}, @marked), 'ended held held', 'sweeping a marked end spares its neighbours');
+
+wait_until('the rest are swept',
+	sub { rows_left($in{swept}) == 1 && rows_left($in{large}) + rows_left($in{damaged}) == 0 });
+is(statuses($in{swept}, $unrenewed, $renewed), 'ended held', 'a survivor that nobody renews lapses');
+wait_until('the copied rows are swept', sub { rows_left($in{copy}) == 3 });
+pass('and rows that were copied go');
+
+done_testing();

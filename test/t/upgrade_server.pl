@@ -2,8 +2,9 @@
 use strict;
 use warnings;
 
+use Morphreg::Lease qw(attach seat statuses);
 use Morphreg::Node;
-use Morphreg::Sample qw(add_sample durable_part_ok memory_is_empty_ok privileges);
+use Morphreg::Sample qw(add_sample durable_part_ok memory_is_empty_ok new_database privileges);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
@@ -16,6 +17,9 @@ $_->init for $old, $new;
 $old->start;
 $old->run(q{CREATE EXTENSION morphreg; CREATE ROLE app LOGIN; SELECT morphreg.grant_access('app')});
 my ($sample, $grants) = (add_sample($old), privileges($old));
+my $holder = new_database($old, 'leased')->run('SET morphreg.durable_leases = on');
+$holder->run(q{SELECT pool_define('p', 1)});
+my @tickets = (seat($holder, 'p'), attach($holder, 'k', q{state => '{"a": 1}'}));
 my $old_version = $old->value('SHOW server_version_num');
 $old->stop;
 
@@ -44,5 +48,10 @@ command_like(
 	[ 'pg_dump', $new->connstr('postgres') ],
 	qr/^COPY morphreg[.]idem_receipts .*^GRANT .* TO app;$/ms,
 	'and later dumps still have the rows and the grants');
+
+$holder = $new->session(dbname => 'leased');
+is(seat($holder, 'p'), undef, 'a durable session still has its room');
+is(statuses($holder, @tickets), 'held pending', 'durable tickets work');
+is($holder->value('SELECT state FROM instances'), '{"a": 1}', 'and an instance has its state');
 
 done_testing();

@@ -262,7 +262,7 @@ for my $kind (sort keys %kinds)
 	};
 }
 
-# Commits that overlap. None waits for another.
+# Commits that overlap
 {
 	add_commit_gate($node);
 
@@ -307,22 +307,25 @@ for my $kind (sort keys %kinds)
 	}
 }
 
-# Each of two commits has to record very many ends, and has already deleted one of the rows.
+# With very many ends to record a commit may wait for another, but never while it holds a row.
+for my $holds_row (0, 1)
 {
 	my $pool = new_pool(0, 300);
 	my $old = $node->column(
 		q{SELECT (pool_open($1, lease => '1h')).ticket FROM generate_series(1, 300)}, $pool);
-	my $first = begin()->run($give_back, $old->[200]);
-	my $second = begin()->run($give_back, $old->[250]);
+	my $first = begin()->run(q{SELECT renew($1, '2h')}, $old->[ $holds_row ? 200 : 0 ]);
 
 	stall_commit($node, $first);
 	$node->run(q{SELECT renew(t, '1ms') FROM unnest($1::text[]) AS t}, $old);
 	$node->wait_for(q{SELECT bool_and(status = 'ended') FROM watch($1)}, $old);
+	my $second = begin();
 	my $new = seat($second, $pool);
-	$second->run(q{SET LOCAL lock_timeout = '1ms'});
-	is($second->sqlstate('COMMIT'), '00000', 'a commit that holds a row waits for no other');
+
+	$second->start('COMMIT');
+	finish_commit($node, $first) if !$holds_row && $second->wait_until_blocked('Lock');
+	is($second->collect_sqlstate, '00000', "very many ends, holding $holds_row rows");
 	push @left_open, $first;
-	expect('and records them all', join(q{ }, ('ended') x 300, 'held'), @{$old}, $new);
+	expect('very many ends are all recorded', join(q{ }, ('ended') x 300, 'held'), @{$old}, $new);
 }
 
 $node->crash;

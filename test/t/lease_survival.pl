@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use Morphreg::Lease qw(%DURABLE %NO_SWEEPER seat attach statuses lapse volatile_session rows_left);
-use Morphreg::Sample qw(next_id);
+use Morphreg::Sample qw(memory_used next_id);
 use Morphreg::Test qw(start_node);
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -183,6 +183,12 @@ sub survives
 	my $before = $node->value('SELECT clock_timestamp()');
 	$outage->();
 
+	# The launcher notes the time before its first nap.
+	$node->wait_for(
+		q{SELECT count(*) FROM pg_stat_activity
+        WHERE backend_type = 'morphreg launcher' AND wait_event_type = 'Extension'});
+	my $first_call = $node->value('SELECT clock_timestamp()');
+
 	return subtest $name => sub {
 		is(seat(volatile_session($node), 'p'), undef, 'the first caller finds the pool full');
 		cmp_ok(next_id($node), '>', $last_id, 'ids are above those of all durable tickets');
@@ -194,10 +200,10 @@ sub survives
 		}
 		is_deeply(picture(), $picture, 'sessions and instances are as they were');
 		ok( $node->value(
-				q{SELECT bool_and(expires_at - interval '1h' BETWEEN $1 AND now())
+				q{SELECT bool_and(expires_at - interval '1h' BETWEEN $1 AND $2)
                 FROM (SELECT expires_at FROM pool_sessions UNION ALL SELECT expires_at FROM instances) AS v},
-				$before),
-			'every lease has started over, at its full length');
+				$before, $first_call),
+			'every lease has started over, at its full length, and before the first call');
 		is(writes($node, q{SELECT guard(t), renew(t, '1h') FROM unnest($1::text[]) AS t}, [ values %held ]),
 			0, 'the tickets work, and write nothing');
 		is_deeply(
@@ -253,5 +259,20 @@ $node->run('SELECT pool_close(t), instance_release(t) FROM unnest($1::text[]) AS
 	[ $counter, map { values %{$_} } \%held, \%pending, \%unfiled ]);
 is($node->value(q{SELECT admits FROM pool_capacity('p')}), 7, 'in the end all the room is free');
 is(rows_left($node), 0, 'and no row is left');
+
+# These nearly fit, so a load has to be undone.
+$node->run(q{SELECT pool_define('p', 100)});
+my @many = map { $node->value("SELECT ($_).ticket FROM generate_series(1, 100)") }
+  q{pool_open('p', lease => '1h')},
+  q{instance_acquire('t', 'k', to_jsonb(repeat('x', 40000)), lease => '1h')};
+my @few = (seat($node, 'idle'), attach($node, 'few'));
+$node->configure(map { ("morphreg.${_}_memory" => '64kB') } qw(pool directory));
+$node->restart;
+is($node->sqlstate('SELECT guard($1)', $_), '53400', 'survivors that do not fit') for @many, @many;
+is(memory_used($node), 0, 'keep no memory');
+is(statuses($node, @few), 'held pending', 'so that others can');
+$node->configure(map { ("morphreg.${_}_memory" => '1MB') } qw(pool directory));
+$node->restart;
+is(statuses($node, @many), 'held pending', 'and with more memory they are all there');
 
 done_testing();

@@ -84,15 +84,6 @@ $node->restart;
 $node->run('ALTER DATABASE marked ALLOW_CONNECTIONS true');
 %in = map { $_ => $node->session(dbname => $_) } keys %in, 'copy';
 
-# The launcher notes the time before its first nap.
-$node->wait_for(
-	q{SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'morphreg launcher' AND wait_event_type = 'Extension'});
-my $first_call = $node->value('SELECT clock_timestamp()');
-ok( $in{swept}->value(
-		q{SELECT max(expires_at) - interval '1h' BETWEEN pg_postmaster_start_time() AND $1 FROM pool_sessions},
-		$first_call),
-	'a lease counts from the start of the server, not from the first call');
-
 subtest 'survivors that do not fit' => sub {
 	my $large = $in{large};
 

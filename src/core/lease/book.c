@@ -62,8 +62,7 @@ leases_cutoff(Partition *part)
 	return ledger_of(part)->nowed;
 }
 
-/* A stored format: the hash of the primitive, the name and the key, with zero bytes
- * between. */
+/* A stored format: the hash of primitive, name and key, with zero bytes between. */
 LeaseId
 lease_name_id(const Store *store, const LeaseName *name)
 {
@@ -285,8 +284,7 @@ ticket_ended(Partition *part, Ticket *ticket)
 	}
 }
 
-/* False if memory is full.  Give the blocks to lease_attach() or lease_move(), or free
- * them. */
+/* False if memory is full.  Free the blocks, or use them to attach or move a lease. */
 bool
 lease_reserve(Partition *part, bool durable, Blob *spare)
 {
@@ -338,8 +336,7 @@ move_lease(Partition *from, Partition *to, Lease *lease, Book *book)
 	handle_move(to, &lease->handle);
 }
 
-/* For a private record's one ticket, which now has a name.  Both partitions are locked.
- */
+/* For a private record's one ticket, now named.  Both partitions are locked. */
 void
 lease_move(Partition *from, Partition *to, Ticket *ticket, Blob *spare)
 {

@@ -269,8 +269,22 @@ unload_lease(Partition *part, void *link, void *arg)
 	return true;
 }
 
-/* All of the name's survivors come into memory, or none: half a pool would admit too
- * many. */
+/* A hopeless try would take everybody else's memory for a moment, and evict. */
+static bool
+could_ever_fit(const BookRef *ref)
+{
+	const Partition *part = ref->base.part;
+	int64 blocks = 0;
+
+	/* A lease for each, and a ticket unless it has lapsed. */
+	for (const LeaseRow *row = ref->rows; row < ref->rows + ref->nrows; row++)
+		if (is_survivor(row))
+			blocks +=
+				1 + (row->kind == ROW_TICKET && survivor_deadline(row) > part->now);
+	return blocks * part->store->block_size <= (int64) part->store->budget_kb * 1024;
+}
+
+/* All of the name's survivors, or none: half a pool would admit too many. */
 static LoadResult
 install(BookRef *ref)
 {
@@ -336,11 +350,15 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 			continue;
 		}
 
+		if (book == NULL && (ref.damaged || !could_ever_fit(&ref)))
+		{
+			partition_unlock(part);
+			result = ref.damaged ? LOAD_DAMAGED : LOAD_NO_ROOM;
+			break;
+		}
+
 		HOLD_INTERRUPTS();
-		if (book == NULL && ref.damaged)
-			result = LOAD_DAMAGED;
-		else
-			result = has_survivor ? install(&ref) : LOAD_DONE;
+		result = has_survivor ? install(&ref) : LOAD_DONE;
 		partition_unlock(part);
 		RESUME_INTERRUPTS();
 		if (result != LOAD_NO_ROOM || ref.base.record != NULL || !type->make_room ||
@@ -457,8 +475,7 @@ book_is_current(Partition *part, const Book *book)
 	return cache_is_current(&lease_types[part->store->number]->cache, &book->cached);
 }
 
-/* The table has only a ticket's hash, so that is all that a restored one is known by.
- */
+/* The table has only a ticket's hash, so a restored one is known only by that. */
 static pg_noinline Ticket *
 lock_by_hash(Store *store, Scope scope, Bytes text, Partition **part)
 {

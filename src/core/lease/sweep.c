@@ -18,9 +18,8 @@
 typedef struct Pass
 {
 	Scope scope;
-	bool sweeps;			/* deletes the rows that count for nothing */
+	bool sweeps;			/* deletes the rows that count for nothing; in batches */
 	const Store *discards;	/* deletes all of this store's that cannot be loaded */
-	TimestampTz stop_at;	/* or NEVER */
 	TimestampTz next_lapse; /* of a ticket that could not be loaded */
 	bool complete;
 } Pass;
@@ -102,6 +101,20 @@ judge_leftover(Pass *pass, const LeaseRow *row, LoadResult result)
 	return false;
 }
 
+/*
+ * A batch begins by passing over what the earlier ones loaded.  Unless it then works
+ * for as long again, the passing over would come to be all that it does.
+ */
+static bool
+has_time_left(TimestampTz began, TimestampTz *stop_at)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (*stop_at == 0)
+		*stop_at = now + Max(now - began, LOADING_PER_BATCH);
+	return now < *stop_at;
+}
+
 /* False if it ran out of time. */
 static bool
 load_rows(Pass *pass)
@@ -112,6 +125,8 @@ load_rows(Pass *pass)
 	LoadResult result = LOAD_DONE;
 	bool in_time = true;
 	bool damaged = false;
+	TimestampTz began = GetCurrentTimestamp();
+	TimestampTz stop_at = 0;
 	MemoryContext old;
 	LeaseRow row;
 	Table table;
@@ -136,8 +151,8 @@ load_rows(Pass *pass)
 		else if (result == LOAD_DONE || !lease_ids_equal(&row.parent, &last_parent))
 			result = load_by_id(pass->scope, &row.id);
 		last_parent = row.parent;
-		if (result == LOAD_DONE)
-			in_time = GetCurrentTimestamp() < pass->stop_at;
+		if (result == LOAD_DONE && pass->sweeps)
+			in_time = has_time_left(began, &stop_at);
 		if (counts && is_in_memory(pass->scope, &row.id))
 			continue;
 		if (judge_leftover(pass, &row, result))
@@ -179,7 +194,7 @@ run_pass(Pass *pass)
 void
 leases_load_all(Scope scope)
 {
-	(void) run_pass(&(Pass){.scope = scope, .stop_at = NEVER});
+	(void) run_pass(&(Pass){.scope = scope});
 }
 
 /* Deletes rows of kind ROW_ENDED, and those they cancel.  False if more remain. */
@@ -232,7 +247,7 @@ next_debt(Store *store)
 bool
 leases_sweep(TimestampTz *next)
 {
-	Pass pass = {.sweeps = true, .stop_at = GetCurrentTimestamp() + LOADING_PER_BATCH};
+	Pass pass = {.sweeps = true};
 	TimestampTz due;
 	bool finished;
 
@@ -329,7 +344,7 @@ leases_purge(Store *store, Scope pattern, bool dropped)
 			require_writable(DURABLE_LEASES);
 	}
 	else if (!dropped)
-		(void) run_pass(&(Pass){.scope = pattern, .discards = store, .stop_at = NEVER});
+		(void) run_pass(&(Pass){.scope = pattern, .discards = store});
 
 	removed = store->purge(pattern, dropped);
 	if (dropped)

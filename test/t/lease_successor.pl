@@ -23,7 +23,7 @@ sub new_pool
 }
 
 sub expect { my @case = @_; return push @expected, \@case }    # NAME, STATUSES, TICKET...
-sub begin { return $node->session->run('BEGIN ' . ($_[0] // q{})) }
+sub begin { return $node->session->run('BEGIN') }
 
 sub enqueue
 {
@@ -32,7 +32,12 @@ sub enqueue
 	return $session->value(q{SELECT ticket FROM pool_enqueue($1, '1h', 0, $2)}, $pool, $weight // 1);
 }
 
-sub private { return $_[0]->value(q{SELECT ticket FROM instance_create('t', lease => '1h')}) }
+sub private
+{
+	my ($session) = @_;
+
+	return $session->value(q{SELECT ticket FROM instance_create('t', lease => '1h')});
+}
 
 sub healthy
 {
@@ -262,7 +267,7 @@ for my $kind (sort keys %kinds)
 	};
 }
 
-# Commits that overlap
+sub overlapping_commits
 {
 	add_commit_gate($node);
 
@@ -305,7 +310,9 @@ for my $kind (sort keys %kinds)
 			expect("$kind: the commit that takes it $outcome", 'ended ended', $old, $new);
 		}
 	}
+	return;
 }
+overlapping_commits();
 
 # With very many ends to record a commit may wait for another, but never while it holds a row.
 for my $holds_row (0, 1)
@@ -318,12 +325,16 @@ for my $holds_row (0, 1)
 	stall_commit($node, $first);
 	$node->run(q{SELECT renew(t, '1ms') FROM unnest($1::text[]) AS t}, $old);
 	$node->wait_for(q{SELECT bool_and(status = 'ended') FROM watch($1)}, $old);
-	my $second = begin();
-	my $new = seat($second, $pool);
+	my $successor = begin();
+	my $new = seat($successor, $pool);
 
-	$second->start('COMMIT');
-	finish_commit($node, $first) if !$holds_row && $second->wait_until_blocked('Lock');
-	is($second->collect_sqlstate, '00000', "very many ends, holding $holds_row rows");
+	$successor->start('COMMIT');
+	if (!$holds_row)
+	{
+		$successor->wait_until_blocked('Lock');
+		finish_commit($node, $first);
+	}
+	is($successor->collect_sqlstate, '00000', "very many ends, holding $holds_row rows");
 	push @left_open, $first;
 	expect('very many ends are all recorded', join(q{ }, ('ended') x 300, 'held'), @{$old}, $new);
 }

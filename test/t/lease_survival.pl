@@ -37,7 +37,12 @@ sub read_only
 	return $sqlstate;
 }
 
-sub instance_of { return $node->row(q{SELECT * FROM instance_lookup('t', $1)}, @_) }
+sub instance_of
+{
+	my ($key) = @_;
+
+	return $node->row(q{SELECT * FROM instance_lookup('t', $1)}, $key);
+}
 
 subtest 'what is written, and when' => sub {
 	my $volatile = volatile_session($node);

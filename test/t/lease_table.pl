@@ -9,8 +9,19 @@ use Test::More;
 
 my $node = start_node('main', %DURABLE, 'morphreg.idem_sweep_interval' => '1s');
 
-sub row_of { return "id = encode(substr(sha256('$_[0]'), 1, 16), 'hex')::uuid" }
-sub admits { return $_[0]->value('SELECT admits FROM pool_capacity($1)', $_[1]) }
+sub row_of
+{
+	my ($ticket) = @_;
+
+	return "id = encode(substr(sha256('$ticket'), 1, 16), 'hex')::uuid";
+}
+
+sub admits
+{
+	my ($session, $pool) = @_;
+
+	return $session->value('SELECT admits FROM pool_capacity($1)', $pool);
+}
 
 subtest 'maintenance and edits' => sub {
 	$node->run(q{SELECT pool_define('p', 2)});
@@ -65,6 +76,7 @@ pass('rows of tickets that lapsed, or whose giving back rolled back, go by thems
 my $marked = $in{marked};
 my $slow = $node->session(dbname => 'marked');
 $node->run('ALTER DATABASE marked ALLOW_CONNECTIONS false');
+$node->wait_for(q{SELECT count(*) = 2 FROM pg_stat_activity WHERE datname = 'marked'});
 $marked->run(q{SELECT pool_define('p', 3)});
 my @marked = map { seat($marked, 'p') } 1 .. 3;
 $slow->run('BEGIN')->run('DELETE FROM leases WHERE ' . row_of($marked[0]));

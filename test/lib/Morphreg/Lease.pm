@@ -4,6 +4,7 @@ package Morphreg::Lease;
 use strict;
 use warnings;
 
+use Carp qw(croak);
 use Exporter qw(import);
 use Morphreg::Wait qw(wait_until);
 
@@ -42,7 +43,7 @@ sub statuses
 {
 	my ($session, @tickets) = @_;
 
-	die 'a ticket was refused' if grep { !defined } @tickets;
+	croak 'a ticket was refused' if grep { !defined } @tickets;
 	return join q{ }, @{ $session->column('SELECT status FROM watch($1)', \@tickets) };
 }
 
@@ -51,7 +52,7 @@ sub lapse
 {
 	my ($session, $ticket) = @_;
 
-	$session->value(q{SELECT renew($1, '1ms')}, $ticket) or die 'the ticket had ended';
+	$session->value(q{SELECT renew($1, '1ms')}, $ticket) or croak 'the ticket had ended';
 	wait_until('the lease lapses', sub { statuses($session, $ticket) eq 'ended' });
 	return $ticket;
 }

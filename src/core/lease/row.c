@@ -13,7 +13,6 @@
 #include "port/pg_bswap.h"
 #include "port/pg_crc32c.h"
 #include "utils/fmgroids.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "core/lease/row.h"
@@ -145,17 +144,6 @@ read_id(Table *table, int column)
 	return isnull ? ended_rows : *DatumGetUUIDP(value);
 }
 
-/* An index scan allocates as it goes, and the caller's context may not last as long. */
-static bool
-advance(Table *table)
-{
-	MemoryContext old = MemoryContextSwitchTo(GetMemoryChunkContext(table->scan));
-	bool found = own_table_next(table, ForwardScanDirection);
-
-	MemoryContextSwitchTo(old);
-	return found;
-}
-
 /* Copies the row.  If it is damaged, sets *damaged; only its ids mean anything then. */
 bool
 lease_row_next(Table *table, LeaseRow *row, bool *damaged)
@@ -165,7 +153,7 @@ lease_row_next(Table *table, LeaseRow *row, bool *damaged)
 	Bytes kind;
 
 	CHECK_FOR_INTERRUPTS();
-	if (!advance(table))
+	if (!own_table_next(table, ForwardScanDirection))
 		return false;
 	row->id = read_id(table, COLUMN_ID);
 	row->parent = read_id(table, COLUMN_PARENT);

@@ -42,6 +42,21 @@ minheap_add(MinHeap *heap, MinHeapNode *node, int64 key)
 	heap->least = (MinHeapNode *) view.ph_root;
 }
 
+/*
+ * For a node that comes after the parent.  The heap would hang every later node on its
+ * root, and sort them all in one go when that leaves.
+ */
+static inline void
+heap_add_below(pairingheap_node *parent, pairingheap_node *node)
+{
+	pairingheap_node *sibling = parent->first_child;
+
+	*node = (pairingheap_node){.next_sibling = sibling, .prev_or_parent = parent};
+	if (sibling != NULL)
+		sibling->prev_or_parent = node;
+	parent->first_child = node;
+}
+
 static inline void
 minheap_remove(MinHeap *heap, MinHeapNode *node)
 {

@@ -74,29 +74,17 @@ timer_disarm(Partition *part, TimerKind kind, Timer *timer)
 	timer->key = 0;
 }
 
-/*
- * The heap would hang every later timer on its root, and sort them all in one go when
- * that leaves.  Most come in order, so each can hang on the one before.
- */
-static void
-add_below(Timer *parent, Timer *timer, TimestampTz when)
-{
-	pairingheap_node *sibling = parent->links.first_child;
-
-	*timer = (Timer){{.next_sibling = sibling, .prev_or_parent = &parent->links}, when};
-	if (sibling != NULL)
-		sibling->prev_or_parent = &timer->links;
-	parent->links.first_child = &timer->links;
-}
-
 void
 timer_arm(Partition *part, TimerKind kind, Timer *timer, TimestampTz when)
 {
 	TimestampTz key = when != 0 ? when : 1;
 
 	timer_disarm(part, kind, timer);
+	timer->key = key;
+
+	/* Most come in order, so each can hang on the one before. */
 	if (part->last_armed[kind] != NULL && part->last_armed[kind]->key <= key)
-		add_below(part->last_armed[kind], timer, key);
+		heap_add_below(&part->last_armed[kind]->links, &timer->links);
 	else
 		minheap_add(&part->timers[kind], timer, key);
 	part->last_armed[kind] = timer;

@@ -36,9 +36,15 @@ static ExecutorCheckPerms_hook_type next_permission_hook;
 static object_access_hook_type next_access_hook;
 
 Edition
+table_edition_in(const TableSpec *table, Oid database)
+{
+	return pg_atomic_read_u32(&editions[database % NUM_SLOTS][table->number]);
+}
+
+Edition
 table_edition(const TableSpec *table)
 {
-	return pg_atomic_read_u32(&editions[MyDatabaseId % NUM_SLOTS][table->number]);
+	return table_edition_in(table, MyDatabaseId);
 }
 
 /* By this transaction. */

@@ -11,6 +11,7 @@
 typedef uint32 Edition;
 
 extern void edits_init(void);
+extern Edition table_edition_in(const TableSpec *table, Oid database);
 extern Edition table_edition(const TableSpec *table);
 extern bool table_is_being_edited(const TableSpec *table);
 extern void note_edit(const TableSpec *table);

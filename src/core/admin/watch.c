@@ -91,16 +91,20 @@ static bool
 look_at(Watched *watched, Scope scope, bool watches)
 {
 	Sighting *sighting = &watched->sighting;
-	Partition *part;
-	Ticket *ticket = watched->store
-						 ? ticket_lock(watched->store, scope, watched->text, &part)
-						 : NULL;
 
-	*sighting = (Sighting){watched->text, sighting->seen, watches, STATUS_ENDED, 0};
-	if (ticket == NULL)
-		watched->store = NULL;
-	else
+	do
 	{
+		Partition *part;
+		Ticket *ticket;
+
+		CHECK_FOR_INTERRUPTS();
+		*sighting = (Sighting){watched->text, sighting->seen, watches, STATUS_ENDED, 0};
+		if (watched->store == NULL ||
+			(ticket = ticket_lock(watched->store, scope, watched->text, &part)) == NULL)
+		{
+			watched->store = NULL;
+			break;
+		}
 		if (watches)
 		{
 			ticket->watched = true;
@@ -109,8 +113,20 @@ look_at(Watched *watched, Scope scope, bool watches)
 		}
 		part->store->sight(part, ticket, sighting);
 		partition_unlock(part);
-	}
+	} while (sighting->status == STATUS_NONE);
 	return sighting->status != sighting->seen;
+}
+
+/* Changes with each committed edit of one of our tables. */
+static Edition
+all_editions(void)
+{
+	Edition sum = 0;
+	ListCell *cell;
+
+	foreach (cell, own_tables)
+		sum += table_edition(lfirst(cell));
+	return sum;
 }
 
 Datum
@@ -131,6 +147,7 @@ morphreg_watch(PG_FUNCTION_ARGS)
 	for (;;)
 	{
 		bool watches = GetCurrentTimestamp() < deadline;
+		Edition editions = all_editions();
 		bool has_news = false;
 
 		if (watches)
@@ -139,11 +156,13 @@ morphreg_watch(PG_FUNCTION_ARGS)
 		{
 			has_news |= look_at(&watched[i], scope, watches && !has_news);
 			sleeps_in = watched[i].store ? watched[i].store : sleeps_in;
-			CHECK_FOR_INTERRUPTS();
 		}
 		if (has_news || !watches)
 			break;
-		watch_sleep(sleeps_in ? sleeps_in : stores[0]);
+
+		/* An edit only sets the latch, and a look may have used that up. */
+		if (editions == all_editions())
+			watch_sleep(sleeps_in ? sleeps_in : stores[0]);
 	}
 	watch_end();
 

@@ -19,8 +19,9 @@
 #define BITS_PER_CHANNEL 4
 
 /*
- * Only its backend writes the alarm and the filter.  Wakers read them without a lock of
- * their own: the record's partition lock orders the two.
+ * Only its backend writes the filter.  Wakers read it without a lock of their own: the
+ * record's partition lock orders the two.  They ring the alarm as well as set the
+ * latch, which a watcher uses up if it waits for a table's lock between two records.
  */
 typedef struct Watcher
 {
@@ -95,12 +96,14 @@ void
 watch_channel(Channel channel, TimestampTz alarm)
 {
 	uint64 hash = channel_hash(channel);
+	uint64 old = pg_atomic_read_u64(&me->alarm);
 
 	for (int n = 0; n < BITS_PER_CHANNEL; n++)
 		me->filter[nth_bit(hash, n) / BITS_PER_BYTE] |=
 			1 << nth_bit(hash, n) % BITS_PER_BYTE;
-	if (alarm < (TimestampTz) pg_atomic_read_u64(&me->alarm))
-		pg_atomic_write_u64(&me->alarm, alarm);
+	while (alarm < (TimestampTz) old &&
+		   !pg_atomic_compare_exchange_u64(&me->alarm, &old, alarm))
+		;
 }
 
 void
@@ -140,8 +143,10 @@ wake_watchers(Channel channel, TimestampTz when)
 			wakes = watcher->filter[nth_bit(hash, n) / BITS_PER_BYTE] >>
 						nth_bit(hash, n) % BITS_PER_BYTE &
 					1;
-		if (wakes)
-			wake_at_unlock(watcher->latch);
+		if (!wakes)
+			continue;
+		pg_atomic_write_u64(&watcher->alarm, AT_ONCE);
+		wake_at_unlock(watcher->latch);
 	}
 	LWLockRelease(watchers->lock);
 }

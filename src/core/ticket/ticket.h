@@ -93,8 +93,8 @@ typedef struct Sighting
 	TicketStatus seen;
 	bool watches; /* add the channels of whatever else decides the status */
 
-	TicketStatus status;
-	int64 fence; /* or 0 */
+	TicketStatus status; /* STATUS_NONE if it unlocked meanwhile: look again */
+	int64 fence;		 /* or 0 */
 } Sighting;
 
 /* Called as a durable ticket ends. */

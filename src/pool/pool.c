@@ -7,7 +7,7 @@
 #include "pool/records.h"
 #include "primitives.h"
 
-StaticAssertDecl(sizeof(Pool) <= POOL_BLOCK_SIZE &&
+StaticAssertDecl(sizeof(Pool) <= POOL_BLOCK_SIZE && sizeof(Queue) <= POOL_BLOCK_SIZE &&
 					 sizeof(PoolTicket) <= POOL_BLOCK_SIZE &&
 					 sizeof(Request) <= POOL_BLOCK_SIZE,
 				 "every record must fit in a block");
@@ -15,6 +15,7 @@ StaticAssertDecl(sizeof(Pool) <= POOL_BLOCK_SIZE &&
 typedef struct Purge
 {
 	bool dropped;
+	bool holders_too;
 	int64 removed;
 } Purge;
 
@@ -23,7 +24,8 @@ revoke_ticket(Partition *part, void *node, void *arg)
 {
 	Ticket *ticket = &record_of(PoolTicket, pool_link, node)->ticket;
 
-	if (ticket->state == TICKET_LIVE)
+	if (ticket->state == TICKET_LIVE &&
+		(ticket->queued || ((Purge *) arg)->holders_too))
 	{
 		((Purge *) arg)->removed += ticket->set->live == 1;
 		ticket_end(part, ticket, TICKET_LOST);
@@ -53,8 +55,11 @@ let_go(Partition *part, void *pool, void *arg)
 static int64
 purge(Scope pattern, bool dropped)
 {
-	Purge progress = {dropped, 0};
+	Purge progress = {.dropped = dropped};
 
+	/* The queues go first, or they would be handed the holders' room. */
+	walk_entries(&pool_store, KIND_POOL, pattern, (Walker){revoke_tickets, &progress});
+	progress.holders_too = true;
 	walk_entries(&pool_store, KIND_POOL, pattern, (Walker){revoke_tickets, &progress});
 	progress.removed += pool_scheduler->purge(pattern);
 	walk_entries(&pool_store, KIND_POOL, pattern, (Walker){let_go});

@@ -6,6 +6,10 @@
  * taken when it joins, so whoever frees room can start it at once, and cannot fail.
  * The request at the head is therefore always one that does not fit, and it stands in
  * the way of everybody behind it.
+ *
+ * Two things put the serving off: more of it than suits one hold of the lock, and an
+ *edit of the table "pools", which cannot be read there.  Whoever is about to judge by
+ *the queue calls queue_catch_up() first.
  */
 #include "postgres.h"
 
@@ -50,10 +54,19 @@ line_up(Queue *queue, Request *request, bool is_oversize)
 
 	request->is_oversize = is_oversize;
 	if (is_oversize)
+	{
 		minheap_add(&queue->oversize, &request->node, request->session.weight);
+		return;
+	}
+
+	/* Equals then form a chain, and serving the first sorts nothing. */
+	if (queue->newest != NULL &&
+		goes_before(request_of(queue->newest), request->priority, request->arrival))
+		heap_add_below(queue->newest, &request->node.links);
 	else
 		pairingheap_add(&turns, &request->node.links);
 	queue->by_turn = turns.ph_root;
+	queue->newest = &request->node.links;
 }
 
 static void
@@ -61,6 +74,9 @@ step_out(Queue *queue, Request *request)
 {
 	pairingheap turns = {compare_turns, NULL, queue->by_turn};
 
+	if (queue->newest == &request->node.links)
+		queue->newest =
+			queue->newest == queue->by_turn ? NULL : queue->newest->prev_or_parent;
 	if (request->is_oversize)
 		minheap_remove(&queue->oversize, &request->node);
 	else
@@ -164,19 +180,44 @@ serve(Partition *part, Queue *queue, int nsteps)
 	while (serve_step(part, queue))
 		if (--nsteps == 0 && queue->nrequests > 0)
 		{
-			timer_arm(part, TIMER_RESUME, &queue->resume, part->now);
+			timer_arm(part, TIMER_RESUME, &queue->resume, AT_ONCE);
 			return false;
 		}
 	return true;
 }
 
-/* Starts the requests whose turn has come. */
+/* The caller may be in another database. */
+static bool
+limits_may_be_stale(const Pool *pool)
+{
+	return !is_claimed(&pool->cached.claim) &&
+		   pool->cached.edition !=
+			   table_edition_in(&pools, scope_database(pool->cached.entry.space));
+}
+
+/*
+ * For a pool whose limits the caller has checked.  Starts the requests whose turn has
+ * come.  False if there are more: unlock, and locking again will start them.
+ */
+bool
+queue_catch_up(Partition *part, Pool *pool)
+{
+	AssertLocked(part);
+	if (pool->queue->nrequests == 0 ||
+		(!timer_is_armed(&pool->queue->resume) && serve(part, pool->queue, BATCH_SIZE)))
+		return true;
+	pool_notify_by(part, pool, AT_ONCE);
+	return false;
+}
+
+/* Starts the requests whose turn has come, or wakes those who can. */
 void
 queue_serve(Partition *part, Pool *pool)
 {
-	AssertLocked(part);
-	if (!timer_is_armed(&pool->queue->resume) && !serve(part, pool->queue, BATCH_SIZE))
+	if (limits_may_be_stale(pool))
 		pool_notify_by(part, pool, AT_ONCE);
+	else
+		queue_catch_up(part, pool);
 }
 
 void
@@ -184,7 +225,7 @@ queue_resume(Partition *part, Timer *timer)
 {
 	Queue *queue = record_of(Queue, resume, timer);
 
-	if (serve(part, queue, STEPS_PER_RESUME))
+	if (limits_may_be_stale(queue->pool) || serve(part, queue, STEPS_PER_RESUME))
 		pool_notify(part, queue->pool);
 }
 
@@ -222,11 +263,36 @@ report(Partition *part, Request *request)
 	leases_succeed(part, ticket, 0, request->cutoff);
 }
 
+/* Unlocks meanwhile.  May throw. */
+static void
+read_limits(Partition *part, const Pool *pool)
+{
+	Scope scope = pool->cached.entry.space;
+	Bytes identity = entry_copy_name(part, &pool->cached.entry);
+	PoolRef ref;
+
+	partition_unlock(part);
+	pool_ref_init(&ref, scope, identity);
+	pool_lock(&ref);
+	if (ref.pool != NULL)
+		pool_tidy(part, ref.pool);
+}
+
 void
 session_sight(Partition *part, Ticket *ticket, Sighting *sighting)
 {
 	Session *session = session_of(ticket);
 	Queue *queue = session->pool->queue;
+
+	/* To an editor of the table they never stop looking stale. */
+	if (ticket->queued &&
+		((limits_may_be_stale(session->pool) && !table_is_being_edited(&pools)) ||
+		 !queue_catch_up(part, session->pool)))
+	{
+		read_limits(part, session->pool);
+		sighting->status = STATUS_NONE;
+		return;
+	}
 
 	sighting->status = ticket->queued ? STATUS_QUEUED : STATUS_HELD;
 	sighting->fence = session->fence;
@@ -234,9 +300,7 @@ session_sight(Partition *part, Ticket *ticket, Sighting *sighting)
 	{
 		/* Nobody else may come to notice that a lease ahead has lapsed. */
 		queue->watched = true;
-		watch_channel(channel_of(queue), timer_is_armed(&queue->resume)
-											 ? AT_ONCE
-											 : pool_first_lapse(part, session->pool));
+		watch_channel(channel_of(queue), pool_first_lapse(part, session->pool));
 	}
 	if (session->kind == SESSION_REQUEST && !ticket->queued &&
 		sighting->seen != STATUS_HELD)
@@ -298,7 +362,7 @@ pool_enqueue(const Applicant *applicant, const TicketRequest *ticket, int64 prio
 			break;
 		pool_unlock(&ref);
 	}
-	queue_serve(ref.base.part, ref.pool);
+	queue_catch_up(ref.base.part, ref.pool);
 	fence = request->session.fence;
 	request->was_reported = fence != 0;
 	pool_tidy(ref.base.part, ref.pool);

@@ -315,8 +315,14 @@ pool_find_or_create_unread(Partition *part, Scope scope, Bytes identity)
 bool
 pool_lock(PoolRef *ref)
 {
-	while ((ref->pool = cache_lock(&ref->base)) == NULL)
+	while ((ref->pool = cache_lock(&ref->base)) == NULL ||
+		   !queue_catch_up(ref->base.part, ref->pool))
 	{
+		if (ref->pool != NULL)
+		{
+			pool_unlock(ref);
+			continue;
+		}
 		if (!ref->in_row.defined || pool_create(ref))
 			return ref->in_row.defined;
 		partition_unlock(ref->base.part);

@@ -75,6 +75,7 @@ typedef struct Queue
 	int32 npromises;
 	int32 nrequests;		   /* that are queued, oversize or not */
 	pairingheap_node *by_turn; /* the root is the next request to be served */
+	pairingheap_node *newest;  /* or any other in that heap, or NULL */
 	MinHeap oversize;		   /* by weight; they stand aside until the pool grows */
 	int64 arrivals;			   /* numbers waiters and requests alike */
 	Timer resume; /* armed while requests whose turn has come are unserved */
@@ -263,6 +264,7 @@ is_scheduled(const Applicant *applicant)
 
 /* queue.c */
 extern bool request_precedes(const Queue *queue, int64 arrival);
+extern bool queue_catch_up(Partition *part, Pool *pool);
 extern void queue_serve(Partition *part, Pool *pool);
 extern void queue_resume(Partition *part, Timer *timer);
 extern void queue_clear(Partition *part, Pool *pool);

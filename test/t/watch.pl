@@ -8,7 +8,8 @@ use Morphreg::Test qw(start_node wait_until);
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
-my $node = start_node('main', autovacuum => 'off');
+# The alarm that a wait for a lock leaves behind would hide a lost wake-up.
+my $node = start_node('main', autovacuum => 'off', deadlock_timeout => '1h');
 my ($watcher, $other) = map { $node->session } 1 .. 2;
 
 # How to fill the pool, and then how to make room, with the holder's ticket for %s.

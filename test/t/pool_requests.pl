@@ -217,4 +217,16 @@ subtest 'a request is durable from the commit that first reports it held' => sub
 	is(statuses($node, $next), 'held', 'and hand them on');
 };
 
+subtest 'a request never comes back beside the holder before it' => sub {
+	fresh_pool($node, 1);
+	my $durable = $node->session->run('SET morphreg.durable_leases = on');
+	my ($before, $ticket) = map { enqueue($durable) } 1 .. 2;
+
+	$durable->run(q{SELECT renew($1, '1 ms'), pg_sleep(0.002)}, $before);
+	is(statuses($durable->run('BEGIN'), $ticket), 'held', 'its report is rolled back');
+	$durable->run('ROLLBACK')->run(q{SELECT renew($1, '1 h')}, $ticket);
+	$node->crash;
+	is(statuses($node, $before, $ticket), 'ended held', 'so a renewal is the first to record it');
+};
+
 done_testing();

@@ -2,46 +2,16 @@
 use strict;
 use warnings;
 
-use IPC::Run;
 use List::Util qw(uniq);
+use Morphreg::Pooler qw(start_pooler);
 use Morphreg::Test qw(start_node wait_until);
-use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
 
 my $node = start_node('main');
 $node->run(q{CREATE ROLE app LOGIN; ALTER ROLE app SET search_path = morphreg;
     SELECT grant_access('app'), pool_define('pool', 1)});
 
-# A node that is never started lends PgBouncer a directory, a socket and sessions.
-my $pooler = Morphreg::Node->new('pooler');
-my $directory = $pooler->basedir;
-append_to_file("$directory/users", qq{"app" ""\n});
-append_to_file("$directory/pgbouncer.ini", <<"INI");
-[databases]
-postgres = host=@{[ $node->host ]} port=@{[ $node->port ]}
-[pgbouncer]
-unix_socket_dir = @{[ $pooler->host ]}
-listen_port = @{[ $pooler->port ]}
-auth_type = trust
-auth_file = $directory/users
-ignore_startup_parameters = options
-pool_mode = transaction
-default_pool_size = 3
-server_round_robin = 1
-INI
-
-local $ENV{PATH} = "$ENV{PATH}:/usr/sbin";
-my $pgbouncer = IPC::Run::start([ 'pgbouncer', "$directory/pgbouncer.ini" ], '&>', $pooler->logfile);
-
-END
-{
-	local $? = $?;
-	$pgbouncer->kill_kill if $pgbouncer;
-}
-
-# Its socket file appears a moment before it listens.
-wait_until('PgBouncer answers',
-	sub { system('pg_isready', '--quiet', '--username=app', '--dbname=' . $pooler->connstr('postgres')) == 0 });
+my $pooler = start_pooler($node, 3);
 my ($client, @others) = map { $pooler->session(user => 'app') } 1 .. 3;
 
 # Three transactions at once make it open three backends.

@@ -1,4 +1,4 @@
-"""Compares each primitive with its model, then runs a mixed load under faults.
+"""Compares each primitive with its model, then runs a mixed load under faults, and a failover.
 
 Needs a throwaway cluster, which it restarts and crashes: use make test or make soak.
 """
@@ -9,13 +9,12 @@ import sys
 import time
 
 from expect import Mismatch
+from failover import run_failover
 from load.rounds import run_load
 from models import MODELS
 from sequence import Sequence
 from server import Server
 
-# The quick run always takes the same seeds, so that its verdict depends on the code alone.
-QUICK_SEEDS = range(1, 13)
 QUICK_LOAD_SECONDS = 6
 
 
@@ -28,7 +27,7 @@ def parse_arguments():
     parser.add_argument(
         "--model-seconds", type=float, help="length of its model runs (default: a fifth of that)"
     )
-    parser.add_argument("--only", choices=[*MODELS, "models", "load"], help="run one part")
+    parser.add_argument("--only", choices=[*MODELS, "models", "load", "failover"], help="run one part")
     parser.add_argument("--seed", type=int, help="replay one sequence, or seed the load")
     return parser.parse_args()
 
@@ -72,11 +71,15 @@ def main():
         elif options.soak:
             seeds = random_seeds((options.model_seconds or options.seconds / 5) / len(names))
         else:
-            seeds = QUICK_SEEDS
+            # Always the same seeds, so that the verdict depends on the code alone.
+            seeds = range(1, MODELS[name].quick_seeds + 1)
         run_model(server, name, seeds)
+    seed = random.randrange(10**9) if options.seed is None else options.seed
     if options.only in (None, "load"):
-        seed = random.randrange(10**9) if options.seed is None else options.seed
         run_load(server, options.seconds if options.soak else QUICK_LOAD_SECONDS, seed)
+    # Last, because it leaves no server running.
+    if options.only in (None, "failover"):
+        run_failover(server, seed)
     server.check_log()
 
 

@@ -35,8 +35,11 @@ class Sequence:
             self.control.run(self.model.setup)
         # Some sequences are hardly read, because a read may tidy up what a write forgot.
         reading_rate = self.rng.choice((0.1, 0.5, 0.9))
+        restarts = self.rng.sample(range(STEPS // 5, STEPS), self.model.restarts)
         try:
-            for _ in range(STEPS):
+            for number in range(STEPS):
+                if number in restarts:
+                    self.restart()
                 self.step(self.rng.choice(self.clients))
                 if self.rng.random() < reading_rate:
                     self.read()
@@ -68,6 +71,7 @@ class Sequence:
             }
         else:
             moves = {self.make_call: 80, self.begin: 18, self.disconnect: 1, self.discard: 1}
+            moves[self.change_setting] = 3 if self.model.session_settings else 0
         self.rng.choices(list(moves), moves.values())[0](client)
         self.wake()
 
@@ -94,6 +98,7 @@ class Sequence:
         self.compared += 1
         if not matches(expected, actual):
             raise Mismatch(f"expected {expected}\n     got {getattr(actual, 'message', actual)}")
+        return actual
 
     def command(self, client, sql):
         self.send(client, sql)
@@ -221,6 +226,7 @@ class Sequence:
 
     def discard(self, client):
         self.command(client, "DISCARD ALL")
+        client.settings.clear()
         self.model.session_ended(client)
 
     def disconnect(self, client):
@@ -229,4 +235,29 @@ class Sequence:
             self.wires.pop(client).hang_up()
             self.model.sleepers.pop(client, None)
             self.conclude(client, committed=False)
+            client.settings.clear()
             self.model.session_ended(client)
+
+    def change_setting(self, client):
+        name, value = self.rng.choice(self.model.session_settings)
+        self.command(client, f"SET morphreg.{name} = {value}")
+        client.settings[name] = value
+
+    def restart(self):
+        """Mostly by a crash, and in the middle of whatever the clients are doing."""
+        if self.wires and self.rng.random() < 0.9:
+            self.transcript.append("-- the server crashes")
+            self.server.kill(self.rng.choice(list(self.wires.values())).pid)
+        else:
+            self.transcript.append("-- the server restarts")
+            self.server.restart("fast")
+        while self.wires:
+            self.wires.popitem()[1].close()
+        self.clients = [Client(name) for name in CLIENTS]
+        self.model.sleepers.clear()
+        self.model.restarted(self.ask)
+        self.wake()
+
+    def ask(self, call, expected):
+        self.send(self.clients[0], invocation(call.function, call.arguments))
+        return self.compare(self.clients[0], expected)

@@ -15,6 +15,7 @@ TROUBLE = re.compile(
 
 class Server:
     def __init__(self):
+        self.conninfo = ""
         self.log = Path(os.environ["MORPHREG_SERVER_LOG"])
         self.control = Wire()
         self.settings = {}
@@ -55,6 +56,10 @@ class Server:
         )
         return {row["primitive"]: row["value"] for row in rows}
 
+    def lease_rows(self):
+        """One row, which records how high ids have gone, stays for good."""
+        return self.control.one("SELECT count(*) FROM morphreg.leases WHERE kind <> 'ids'")
+
     def end_sessions(self, wires):
         """Works on sessions in any state, and returns when their backends are gone."""
         pids = ", ".join(str(wire.pid) for wire in wires)
@@ -65,7 +70,7 @@ class Server:
     def reconnect(self):
         def connected():
             try:
-                self.control = Wire()
+                self.control = Wire(self.conninfo)
             except Failed:
                 return False
             return True
@@ -73,10 +78,11 @@ class Server:
         self.control.close()
         wait_until(connected, "the server to accept connections")
 
+    def pg_ctl(self, *arguments):
+        subprocess.run(["pg_ctl", "--silent", f"--log={self.log}", *arguments], check=True)
+
     def restart(self, mode):
-        subprocess.run(
-            ["pg_ctl", "restart", "--silent", f"--mode={mode}", f"--log={self.log}"], check=True
-        )
+        self.pg_ctl("restart", f"--mode={mode}")
         self.reconnect()
 
     def kill(self, pid):

@@ -72,10 +72,10 @@ class Failed(Mismatch):
 
 
 class Wire:
-    """Connects where the PG* environment variables lead."""
+    """Connects where the PG* environment variables lead, unless conninfo says otherwise."""
 
-    def __init__(self):
-        self.link = pq.PGconn.connect(b"")
+    def __init__(self, conninfo=""):
+        self.link = pq.PGconn.connect(conninfo.encode())
         if self.link.status != pq.ConnStatus.OK:
             raise Failed(CONNECTION_LOST, pq.error_message(self.link))
         self.pid = self.link.backend_pid

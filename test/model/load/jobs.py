@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from wire import Failed, literal
 
+from load.keeping import keep_a_ticket
 from load.ledger import POOL_LIMIT, QUOTA, require
 
 # No wait reaches its deadline, so a lost wake-up shows as a hang when the faults stop.
@@ -105,6 +106,24 @@ def hold_a_session(worker):
     worker.commit_or_not()
 
 
+def queue_for_a_session(worker):
+    """Only its turn, or the lapse of its lease, ends the wait."""
+    highest, weight = worker.tally.highest["fence"], worker.rng.choice((1, 1, 2, POOL_LIMIT + 1))
+    turn = {"priority": worker.rng.randint(-1, 1), "weight": weight}
+    row = worker.call("pool_enqueue", identity="shared", lease=LEASE, **turn)
+    ticket = row["ticket"]
+    if row["status"] == "queued":
+        row = worker.call("watch", tickets=[ticket], seen=["queued"], wait=FOREVER)
+    require(row["status"] in ("held", "ended"), "a request is served, or lapses", row)
+    if row["status"] == "held":
+        worker.tally.saw("fence", row["fence"], highest)
+        start = time.monotonic_ns()
+        time.sleep(worker.rng.random() / 200)
+        end = time.monotonic_ns()
+        if worker.call("pool_close", ticket=ticket):
+            worker.ledger.pool_tenures += [(start, end, None)] * weight
+
+
 def write_under_guard(worker):
     """Stalls beyond its lease. The guard must keep the slot's next holder from writing first."""
     session = open_session(worker, lease="5 ms")
@@ -192,7 +211,7 @@ def spend(worker):
 def churn(worker):
     laps = 20
     worker.sql(f"CALL churn({laps}, {literal(worker.rng.choice(worker.ledger.agents))})")
-    worker.tally.add(worker.tally.calls, "mixed, in server-side loops", laps * 12)
+    worker.tally.add(worker.tally.calls, "mixed, in server-side loops", laps * 15)
 
 
 JOBS = {
@@ -200,6 +219,8 @@ JOBS = {
     order_in_steps: 5,
     append: 4,
     hold_a_session: 5,
+    queue_for_a_session: 3,
+    keep_a_ticket: 12,
     write_under_guard: 1,
     resize: 0.5,
     use_an_instance: 6,

@@ -7,6 +7,7 @@ from expect import Mismatch
 from wire import literal
 
 POOL_LIMIT = 3
+KEPT_LIMIT = 4
 QUOTA = 10**9
 
 
@@ -57,10 +58,15 @@ class Ledger:
         self.pool_tenures = []
         self.instance_tenures = defaultdict(list)
         self.units = Counter()
+        self.kept_tenures = {}
+        self.out = {}  # the name that each kept ticket is for, until a commit gives it back
+        self.let_go = set()
+        self.given_back = []
 
     def check(self, control):
         self.check_orders(control)
         self.check_chains(control)
+        self.check_kept(control)
         twice = [unit for unit, count in self.units.items() if count > 1]
         require(not twice, "no unit of a rate limit is given out twice", twice)
         for slots in overlaps(self.pool_tenures):
@@ -70,6 +76,16 @@ class Ledger:
         for key, tenures in self.instance_tenures.items():
             for ids in overlaps(tenures):
                 require(len(set(ids)) == 1, "one live instance a key", key, ids)
+
+    def check_kept(self, control):
+        for name in {name for name, _ in self.kept_tenures}:
+            tenures = [each for (its, _), each in self.kept_tenures.items() if its == name]
+            for weights in overlaps(tenures):
+                limit = KEPT_LIMIT if name == "pool" else 1
+                require(sum(weights) <= limit, "limits hold across a crash", name, weights)
+        recent = literal(self.given_back[-10000:])
+        back = control.run(f"SELECT * FROM morphreg.watch({recent}) WHERE status <> 'ended'")
+        require(not back, "what was given back stays ended", back)
 
     def check_orders(self, control):
         rows = control.run(

@@ -11,10 +11,11 @@ from contextlib import closing
 from pathlib import Path
 
 from expect import Mismatch
-from wire import PATIENCE, Wire, literal, wait_until
+from wire import PATIENCE, Wire, invocation, literal, wait_until
 
 from load.jobs import JOBS
-from load.ledger import POOL_LIMIT, Ledger, Tally, require
+from load.keeping import giver
+from load.ledger import KEPT_LIMIT, POOL_LIMIT, Ledger, Tally, require
 from load.worker import Worker
 
 WORKERS = 16
@@ -54,7 +55,7 @@ class Round:
         baseline = self.server.memory_used()
         self.server.control.run(
             f"SELECT morphreg.pool_define('shared', {POOL_LIMIT - 1}, 1),"
-            " morphreg.pool_define('churn', 2, 2)"
+            f" morphreg.pool_define('churn', 2, 2), morphreg.pool_define('kept', {KEPT_LIMIT})"
         )
         for worker in self.workers:
             worker.start()
@@ -112,6 +113,13 @@ class Round:
                 self.server.restart("immediate")
         self.crashes_over += 1
         self.tally.add(self.tally.faults, kind)
+        # One whose end no commit recorded may be back, and nobody else would end it.
+        self.give_back(self.ledger.let_go.copy())
+
+    def give_back(self, tickets):
+        for ticket in tickets:
+            if name := self.ledger.out.get(ticket):
+                self.server.control.run(invocation(giver(name), {"ticket": ticket}))
 
     def fill(self, primitive):
         """Keeps a budget full for a while under the running load."""
@@ -143,7 +151,9 @@ class Round:
     def drain(self, baseline):
         control = self.server.control
         in_use = """SELECT morphreg.instance_count() + (SELECT count(*) FROM morphreg.pool_sessions)
+            + (SELECT count(*) FROM morphreg.pool_holds WHERE state = 'queued')
             + (SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend')"""
+        self.give_back(self.ledger.out)
         wait_until(
             lambda: control.one(in_use) == 0, "every session, instance and slot to be given back"
         )
@@ -153,6 +163,7 @@ class Round:
             "the whole pool is free at the end",
             room,
         )
+        wait_until(lambda: self.server.lease_rows() == 0, "the rows of ended tickets to go")
         control.run(DRAIN)
         try:
             wait_until(lambda: self.server.memory_used() == baseline, "memory to be freed")

@@ -14,17 +14,22 @@ CREATE FUNCTION place_order(order_key jsonb) RETURNS jsonb LANGUAGE sql AS $$
 $$;
 
 -- A backend that serves a client is mostly idle. This one stays inside the
--- extension, so that a signal lands there. It makes twelve calls a lap.
+-- extension, so that a signal lands there. It makes fifteen calls a lap.
 CREATE PROCEDURE churn(laps int, agent text) LANGUAGE plpgsql AS $$
 DECLARE
 	name text;
 	held text;
+	request text;
 BEGIN
 	FOR lap IN 1..laps LOOP
 		name := floor(random() * 50);
 		BEGIN
-			held := (morphreg.instance_acquire('churn', name, to_jsonb(repeat('s', lap % 9 * 70)))).ticket;
+			held := (morphreg.instance_acquire('churn', name, to_jsonb(repeat('s', lap % 9 * 70)),
+				lease => CASE WHEN lap % 2 = 0 THEN interval '20 ms' END)).ticket;
 			PERFORM morphreg.instance_settle(held, lap % 5 > 0, '"built"');
+			request := (morphreg.pool_enqueue('churn', '20 ms', lap % 3 - 1, lap % 5 + 1, name)).ticket;
+			PERFORM morphreg.watch(ARRAY[held, request]);
+			PERFORM morphreg.pool_close(request) WHERE lap % 11 > 0;
 			PERFORM morphreg.instance_release(held);
 			PERFORM morphreg.ring_admit('churn', name, lap, repeat('n', lap % 300));
 			PERFORM morphreg.pool_admit('churn', name, 'churn');

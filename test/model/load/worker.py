@@ -25,6 +25,7 @@ class Worker(threading.Thread):
         self.rng = random.Random(seed)
         self.wire = None
         self.crashes_at_connect = 0
+        self.kept = None
         self.failure = None
 
     def sql(self, statement):
@@ -67,6 +68,8 @@ class Worker(threading.Thread):
             self.crashes_at_connect = self.round.crashes_over
             self.wire = Wire()
         job = self.rng.choices(list(JOBS), JOBS.values())[0]
+        if self.chance(0.3):
+            self.sql(f"SET morphreg.durable_leases = {self.chance(0.6)}")
         hurried = self.chance(0.1)
         if hurried:
             self.sql(f"SET statement_timeout = {self.rng.randint(1, 4)}")

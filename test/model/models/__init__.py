@@ -2,7 +2,10 @@
 
 from models.chain import Chains
 from models.directory import Directory
+from models.durable_directory import DurableDirectory
+from models.durable_pool import DurablePools
 from models.envelopes import Envelopes
+from models.queue import Queues
 from models.rate import Rates
 from models.ring import Rings
 from models.ring_overflow import OverflowingMemory, OverflowingRings
@@ -11,6 +14,7 @@ from models.tracking import Tracking
 
 MODELS = {
     "directory": Directory,
+    "directory-durable": DurableDirectory,
     "ring": Rings,
     "ring-overflow": OverflowingRings,
     "ring-memory": OverflowingMemory,
@@ -18,5 +22,7 @@ MODELS = {
     "tracking": Tracking,
     "idempotency": Envelopes,
     "pool": Scheduling,
+    "pool-queue": Queues,
+    "pool-durable": DurablePools,
     "rate": Rates,
 }

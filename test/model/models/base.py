@@ -52,6 +52,7 @@ class Effect:
 class Client:
     name: str
     in_transaction: bool = False
+    settings: dict = field(default_factory=dict)  # made with SET
     has_released: bool = False  # a savepoint, in this transaction
     effects: list = field(default_factory=list)
     savepoints: list = field(default_factory=list)
@@ -69,6 +70,11 @@ class Model:
     max_sleepers = 1
     # SQL to run before the first step, such as functions of the model's own.
     setup = None
+    # How often the server restarts in a sequence.
+    restarts = 0
+    # Settings that a client may change for its session, and their values.
+    session_settings = ()
+    quick_seeds = 12
 
     def __init__(self, rng):
         self.rng = rng
@@ -94,6 +100,13 @@ class Model:
 
     def session_ended(self, client):
         pass
+
+    def restarted(self, ask):
+        """No transaction or session has outlived the server.
+
+        Where the rules leave a choice, ask(call, expected) returns what the server chose.
+        """
+        raise NotImplementedError
 
     def time_passes(self):
         """Runs after every statement: whatever was to last an INSTANT is over."""

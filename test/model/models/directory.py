@@ -44,6 +44,9 @@ class Instance:
         """Destroyed, though a guard may keep it counted for a while."""
         return self.evicted or not (self.key or self.attachments())
 
+    def next_version(self):
+        return self.version + 1
+
     def seen_by(self, client):
         row = {
             name: getattr(self, name) for name in ("id", "hydration", "state", "version", "owner")
@@ -51,11 +54,13 @@ class Instance:
         if self.offer and self.offer.client is client:
             row["hydration"] = "healthy"
             if self.offer.state is not None:
-                row.update(state=self.offer.state, version=self.version + 1)
+                row.update(state=self.offer.state, version=self.next_version())
         return row
 
 
 class Directory(TicketModel):
+    instance_class = Instance
+
     def __init__(self, rng):
         super().__init__(rng)
         self.limit = self.pick(2, 3, 5, 100)
@@ -119,6 +124,16 @@ class Directory(TicketModel):
     def is_filed(self, instance):
         return self.filed.get((instance.type, instance.key)) is instance
 
+    def sight(self, client, ticket):
+        instance = ticket.holds
+        if instance.hydration == "poisoned" or (instance.key and not self.is_filed(instance)):
+            return "unfiled", instance.id
+        hydration = instance.seen_by(client)["hydration"]
+        return "pending" if hydration == "pending" else "held", instance.id
+
+    def may_have_been(self, ticket, status):
+        return status == "unfiled" or (status == "held" and ticket.holds.hydration == "healthy")
+
     def file(self, instance, key):
         instance.key = key
         self.filed[instance.type, key] = instance
@@ -180,7 +195,7 @@ class Directory(TicketModel):
             raise Refused("53400")
         if client in self.sleepers and self.was_full:
             raise Unspecified("a waiter may wake before the same step has made room")
-        instance = Instance(self.rising_number(), kind, state, owner)
+        instance = self.instance_class(self.rising_number(), kind, state, owner)
         self.alive.append(instance)
         self.ever.append(instance)
         return instance
@@ -249,11 +264,12 @@ class Directory(TicketModel):
             raise Refused("MR001")
         instance = ticket.holds
         current = instance.seen_by(client)["version"]
-        if if_version not in (None, current):
+        if if_version is not None and if_version != getattr(current, "value", current):
             return None
         if instance.offer and instance.offer.client is client:
             instance.offer.state = None
-        instance.state, instance.version = state, current + 1
+        instance.version = current
+        instance.state, instance.version = state, instance.next_version()
         return instance.version
 
     def instance_release(self, _client, ticket):

@@ -17,6 +17,9 @@ class Limits:
     pool: int
     overflow: float  # infinite when unlimited
 
+    def total(self):
+        return self.pool + self.overflow
+
 
 @dataclass
 class Slot:
@@ -31,6 +34,7 @@ class Session:
     fence: object
     pinned_to: str = None
     maintenance: bool = False
+    weight: int = 1
     tickets: list = field(default_factory=list)
 
 
@@ -64,7 +68,10 @@ class Pool:
         return sorted(self.slots_for(client) - {session.slot for session in self.sessions})
 
     def overflow_in_use(self):
-        return sum(session.slot is None for session in self.sessions)
+        return sum(session.weight for session in self.sessions if session.slot is None)
+
+    def used(self):
+        return sum(session.weight for session in self.sessions)
 
     def free(self, client):
         """How many sessions could open, if nothing were promised to anyone."""
@@ -73,7 +80,7 @@ class Pool:
         limits = self.limits_for(client)
         places = len(self.idle(client)) + max(0, limits.pool - len(self.slots))
         places += max(0, limits.overflow - self.overflow_in_use())
-        return max(0, min(places, limits.pool + limits.overflow - len(self.sessions)))
+        return max(0, min(places, limits.total() - self.used()))
 
     def joinable(self, branch, share):
         if not share or branch is None or self.is_being_dropped():
@@ -119,6 +126,12 @@ class Pools(TicketModel):
     def dropped(self, pool):
         pool.last_slot.clear()
 
+    def sight(self, _client, ticket):
+        return "held", ticket.holds.fence
+
+    def may_have_been(self, ticket, status):
+        return status == "held"
+
     def pinning(self):
         return {"branch": self.maybe(self.pick("b1", "b2"), 0.6), "share": self.maybe(True, 0.35)}
 
@@ -131,6 +144,7 @@ class Pools(TicketModel):
             "unlimited": self.maybe(True, 0.05),
         }
         fences = [ticket.holds.fence for ticket in self.tickets[-5:]]
+        fences = [fence for fence in fences if fence and fence.value]
         wanted = {"identity": identity, **self.pinning()}
         editing = pool.editor is client
         may_define = not (editing and pool.is_being_dropped())
@@ -245,8 +259,11 @@ class Pools(TicketModel):
         return True
 
     def start(self, pool, slot, **session):
-        pool.sessions.append(Session(pool, slot, self.rising_number(pool.identity), **session))
-        return pool.sessions[-1]
+        return self.seat(Session(pool, slot, self.rising_number(pool.identity), **session))
+
+    def seat(self, session):
+        session.pool.sessions.append(session)
+        return session
 
     def join(self, client, session, lease=None, xact=False):
         session.tickets.append(self.issue(client, session, lease, xact))

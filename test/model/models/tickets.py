@@ -1,8 +1,11 @@
-"""The life of directory and pool tickets: connections, transactions, leases and guards."""
+"""The life of directory and pool tickets: connections, transactions, leases, guards, watch."""
 
-from expect import Chosen
+from expect import Chosen, Rows, matches
 
-from models.base import INSTANT, LONG, Model, Refused, call
+from models.base import INSTANT, LONG, Model, Refused, Waits, call
+
+# A ticket only ever moves down this list.
+STATUSES = ["queued", "pending", "held", "unfiled", "ended"]
 
 
 class Ticket(Chosen):
@@ -33,6 +36,17 @@ class TicketModel(Model):
         """What the ticket held is free for others."""
         raise NotImplementedError
 
+    def sight(self, client, ticket):
+        """The status and the fence of a live ticket."""
+        raise NotImplementedError
+
+    def may_have_been(self, ticket, status):
+        """Could it have had this status, on the way to its present one?"""
+        raise NotImplementedError
+
+    def reported(self, client, ticket):
+        """The client has been told that the ticket is held."""
+
     def lifetime(self):
         return self.pick(
             {}, {}, {}, {"xact": True}, {"lease": LONG}, {"lease": LONG}, {"lease": INSTANT}
@@ -45,7 +59,14 @@ class TicketModel(Model):
         return [
             (5, call("renew", ticket=self.some_ticket(), lease=self.pick(INSTANT, INSTANT, LONG))),
             (8 if client.in_transaction else 1, call("guard", ticket=self.some_ticket())),
+            (6, self.some_watch(client)),
         ]
+
+    def some_watch(self, client):
+        tickets = [self.some_ticket() for _ in range(self.pick(1, 2, 4))]
+        seen = [self.maybe(self.pick(*STATUSES), 0.15) or self.status(client, each) for each in tickets]
+        wait = self.pick(None, "1 ms", LONG, LONG)
+        return call("watch", tickets=tickets, seen=self.maybe(seen, 0.7), wait=wait)
 
     def issue(self, client, holds, lease, xact):
         ticket = Ticket(self.is_new_ticket, holds, client, lease, xact)
@@ -67,10 +88,49 @@ class TicketModel(Model):
         return True
 
     def guard(self, client, ticket):
-        if not is_live(ticket):
+        if self.status(client, ticket) in ("queued", "ended"):
             raise Refused("MR001")
         ticket.guards.add(client)
         return True
+
+    def sighting(self, client, ticket):
+        status, fence = self.sight(client, ticket) if is_live(ticket) else ("ended", None)
+        return {"status": status, "fence": fence}
+
+    def status(self, client, ticket):
+        return self.sighting(client, ticket)["status"]
+
+    def watch(self, client, tickets, seen=None, wait=None):
+        changes = {
+            n: self.sighting(client, ticket)
+            for n, ticket in enumerate(tickets, 1)
+            if not seen or self.status(client, ticket) != seen[n - 1]
+        }
+        if not changes and wait == LONG:
+            raise Waits("Extension")
+        # A sleeper may look while a step that changes several things is half done.
+        has_slept = client in self.sleepers
+
+        def is_on_the_way(n, status):
+            first, last = STATUSES.index(seen[n - 1]), STATUSES.index(changes[n]["status"])
+            return status in STATUSES[first + 1 : last] and self.may_have_been(
+                tickets[n - 1], status
+            )
+
+        def accepts(rows):
+            if not isinstance(rows, list):
+                return False
+            numbers = [row["n"] for row in rows]
+            if numbers != [n for n in changes if n in numbers or not (has_slept and rows)]:
+                return False
+            for n, row in zip(numbers, rows, strict=True):
+                if not (matches(changes[n], row) or has_slept and is_on_the_way(n, row["status"])):
+                    return False
+                if row["status"] == "held":
+                    self.reported(client, tickets[n - 1])
+            return True
+
+        return Rows(f"by their places: {changes}", accepts)
 
     def transaction_ended(self, client, committed):
         for ticket in self.tickets:

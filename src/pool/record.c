@@ -146,7 +146,8 @@ pool_tidy(Partition *part, Pool *pool)
 			stop_being_evictable(part, pool);
 	}
 	else if (!is_evictable(&pool->disuse) &&
-			 (pool->committed.defined || !destroy_pool(part, pool)))
+			 (pool->committed.defined || pool->committed.size == SIZE_UNREAD ||
+			  !destroy_pool(part, pool)))
 	{
 		eviction_add(part, QUEUE_UNUSED_POOLS, &pool->cached.entry, &pool->disuse,
 					 part->now);

@@ -56,6 +56,9 @@ typedef struct Limits
 	bool defined;
 } Limits;
 
+/* Of a pool that has a warm slot to keep, though no call has read its limits yet. */
+#define SIZE_UNREAD PG_INT32_MAX
+
 /* What the transaction that has claimed a pool has made of it. */
 typedef struct Draft
 {

@@ -221,6 +221,9 @@ session_ticket_gone(Partition *part, Ticket *ticket)
 	if (!dlist_is_empty(&session->tickets.list))
 		return;
 
+	if (ticket->state == TICKET_RETURNED && !pool->committed.defined &&
+		!cache_is_current(&pool_cache, &pool->cached))
+		pool->committed.size = SIZE_UNREAD;
 	if (ticket->queued)
 		request_leave(part, (Request *) session);
 	else

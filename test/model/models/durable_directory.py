@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from expect import Chosen, Mismatch, Rows, matches
 
-from models.base import call
-from models.directory import Directory, Instance
+from models.base import LONG, call
+from models.directory import NAMES, Directory, Instance
 from models.durable import Durable
 from models.tickets import is_live
 
@@ -22,10 +22,11 @@ class DurableInstance(Instance):
 
     def next_version(self):
         """After a restart it only has to be new."""
+        floor = self.highest_version
 
         def is_new(version):
-            highest, self.highest_version = self.highest_version, version
-            return version > highest
+            self.highest_version = max(self.highest_version, version)
+            return version > floor
 
         if not self.was_restored:
             self.highest_version = max(self.highest_version, self.version + 1)
@@ -45,6 +46,24 @@ class DurableInstance(Instance):
 
 class DurableDirectory(Durable, Directory):
     instance_class = DurableInstance
+
+    def __init__(self, rng):
+        super().__init__(rng)
+        self.limit = self.settings["max_instances"] = self.pick(5, 100)
+
+    def moves(self, client):
+        """More of what a restart puts to the test: hosts, their followers, and changing states."""
+        kind, key = self.pick(*NAMES)
+        state = str(self.rng.randrange(10**6))
+        unbuilt = self.pick_ticket(self.tickets, lambda t: t.live and t.holds.hydration == "pending")
+        saved = self.pick_ticket(self.tickets, lambda t: t.live and t in self.saved)
+        return [
+            *super().moves(client),
+            (8, call("instance_acquire", type=kind, key=key, host=True, lease=self.maybe(LONG))),
+            (8, call("instance_attach", type=kind, key=key, lease=LONG)),
+            (12, call("instance_settle", ticket=unbuilt, succeeded=True, state=self.maybe(state))),
+            (12, call("instance_update", ticket=saved, state=state)),
+        ]
 
     def establish(self, client, instance, fact):
         client.defer(commit=lambda: instance.facts.add(fact))

@@ -135,14 +135,16 @@ class Pools(TicketModel):
     def pinning(self):
         return {"branch": self.maybe(self.pick("b1", "b2"), 0.6), "share": self.maybe(True, 0.35)}
 
-    def moves(self, client):
-        identity = self.pick(*IDENTITIES)
-        pool = self.pools[identity]
-        size = {
+    def size(self):
+        return {
             "pool": self.pick(0, 1, 1, 2, 2, 3),
             "overflow": self.pick(0, 0, 1),
             "unlimited": self.maybe(True, 0.05),
         }
+
+    def moves(self, client):
+        identity = self.pick(*IDENTITIES)
+        pool = self.pools[identity]
         fences = [ticket.holds.fence for ticket in self.tickets[-5:]]
         fences = [fence for fence in fences if fence and fence.value]
         wanted = {"identity": identity, **self.pinning()}
@@ -152,7 +154,7 @@ class Pools(TicketModel):
             *self.ticket_moves(client),
             (
                 may_define * (4 if pool.limits_for(client) else 80),
-                call("pool_define", identity=identity, **size),
+                call("pool_define", identity=identity, **self.size()),
             ),
             (1, call("pool_drop", identity=identity)),
             (16, call("pool_open", **wanted, wait=self.maybe("1 ms", 0.1), **self.lifetime())),

@@ -40,6 +40,9 @@ class Queues(Scheduling):
         self.labels = {}  # of each ticket
         self.resized = set()  # in this step
 
+    def size(self):
+        return {**super().size(), "overflow": self.pick(0, 0, 1, 2, 3)}
+
     def moves(self, client):
         identity = self.pick(*IDENTITIES)
         request = call(
@@ -47,12 +50,19 @@ class Queues(Scheduling):
             identity=identity,
             lease=INSTANT if self.maybe(True, 0.1) else LONG,
             priority=self.pick(None, None, 0, 1, 1, -1, 2**63 - 1, -(2**63) + 1),
-            weight=self.pick(None, None, 1, 1, 2, 2, 3, 1000000),
+            weight=self.pick(None, 1, 1, 2, 2, 2, 3, 1000000),
             node=f"request {len(self.tickets)}",
         )
         # The rules do not say which limits a request meets while its own caller changes them.
         weight = 0 if self.pools[identity].editor is client else 22
-        return [*super().moves(client), (weight, request), (4, self.some_watch(client))]
+        queued = self.pick_ticket(self.tickets, lambda ticket: ticket.holds in self.requests)
+        held = self.pick_ticket(self.tickets, lambda ticket: ticket.live and ticket.holds.fence)
+        return [
+            *super().moves(client),
+            (weight, request),
+            (8, call("watch", tickets=[queued], seen=["queued"], wait=LONG)),
+            (10, call("pool_close", ticket=held)),
+        ]
 
     def readings(self):
         views = [call(view, name=name) for view in ("sessions_in", "queue_of") for name in "pP"]
@@ -158,7 +168,10 @@ class Queues(Scheduling):
 
     def pool_capacity(self, client, identity, **pinning):
         row = super().pool_capacity(client, identity, **pinning)
-        return {**row, "waiting": row["waiting"] + len(self.queued(self.pools[identity]))}
+        if queued := len(self.queued(self.pools[identity])):
+            row["waiting"] += queued
+            row["admits"] = None if row["overflow"] is None else row["admits"]
+        return row
 
     def session_row(self, ticket):
         session = ticket.holds

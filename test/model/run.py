@@ -27,7 +27,9 @@ def parse_arguments():
     parser.add_argument(
         "--model-seconds", type=float, help="length of its model runs (default: a fifth of that)"
     )
-    parser.add_argument("--only", choices=[*MODELS, "models", "load", "failover"], help="run one part")
+    parser.add_argument(
+        "--only", choices=[*MODELS, "models", "load", "failover"], help="run one part"
+    )
     parser.add_argument("--seed", type=int, help="replay one sequence, or seed the load")
     return parser.parse_args()
 

@@ -95,8 +95,9 @@ class Durable:
                     call("watch", tickets=doubtful, seen=["ended"] * len(doubtful)),
                     Rows(
                         "no ticket beside its successor",
-                        lambda rows: isinstance(rows, list)
-                        and self.may_return_together(returned(rows)),
+                        lambda rows: (
+                            isinstance(rows, list) and self.may_return_together(returned(rows))
+                        ),
                     ),
                 )
             )

@@ -55,7 +55,9 @@ class DurableDirectory(Durable, Directory):
         """More of what a restart puts to the test: hosts, their followers, and changing states."""
         kind, key = self.pick(*NAMES)
         state = str(self.rng.randrange(10**6))
-        unbuilt = self.pick_ticket(self.tickets, lambda t: t.live and t.holds.hydration == "pending")
+        unbuilt = self.pick_ticket(
+            self.tickets, lambda t: t.live and t.holds.hydration == "pending"
+        )
         saved = self.pick_ticket(self.tickets, lambda t: t.live and t in self.saved)
         return [
             *super().moves(client),

@@ -27,7 +27,9 @@ class DurablePools(Durable, Queues):
     def seat(self, session):
         pool = super().seat(session).pool
         earlier = {ticket.holds for ticket in self.tickets if ticket.holds.pool is pool}
-        total = max(limits.total() for limits in (pool.limits, pool.editor and pool.draft) if limits)
+        total = max(
+            limits.total() for limits in (pool.limits, pool.editor and pool.draft) if limits
+        )
         used = sum(each.weight for each in pool.sessions if each in self.committed)
         self.successions[session] = Succession(
             earlier - {*pool.sessions, *self.requests}, total - used - session.weight

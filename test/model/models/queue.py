@@ -168,10 +168,10 @@ class Queues(Scheduling):
 
     def pool_capacity(self, client, identity, **pinning):
         row = super().pool_capacity(client, identity, **pinning)
-        if queued := len(self.queued(self.pools[identity])):
-            row["waiting"] += queued
-            row["admits"] = None if row["overflow"] is None else row["admits"]
-        return row
+        pool = self.pools[identity]
+        if row["overflow"] is None and not pool.is_being_dropped():
+            row["admits"] = None
+        return {**row, "waiting": row["waiting"] + len(self.queued(pool))}
 
     def session_row(self, ticket):
         session = ticket.holds

@@ -64,7 +64,9 @@ class TicketModel(Model):
 
     def some_watch(self, client):
         tickets = [self.some_ticket() for _ in range(self.pick(1, 2, 4))]
-        seen = [self.maybe(self.pick(*STATUSES), 0.15) or self.status(client, each) for each in tickets]
+        seen = [
+            self.maybe(self.pick(*STATUSES), 0.15) or self.status(client, each) for each in tickets
+        ]
         wait = self.pick(None, "1 ms", LONG, LONG)
         return call("watch", tickets=tickets, seen=self.maybe(seen, 0.7), wait=wait)
 

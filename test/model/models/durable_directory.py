@@ -105,12 +105,16 @@ class DurableDirectory(Durable, Directory):
         instance, offer = ticket.holds, ticket.holds.offer
 
         def commit():
-            if offer.state is not None:
-                instance.commit_change(instance.changed())
+            change = offer.state is not None and instance.changed()
+            # A success comes too late for an instance that has been destroyed.
+            if instance in self.alive and not instance.is_gone():
+                instance.facts.add("healthy")
+                instance.commit_change(change)
 
-        self.establish(client, instance, "healthy" if succeeded else "poisoned")
         if succeeded:
             client.defer(commit=commit)
+        else:
+            self.establish(client, instance, "poisoned")
         return True
 
     def instance_update(self, client, ticket, state, if_version=None):
@@ -134,6 +138,8 @@ class DurableDirectory(Durable, Directory):
     def hydrations(self, instance):
         if instance.hydration is None or "healthy" in instance.facts:
             return [instance.hydration]
+        if instance.hydration == "healthy":
+            return ["healthy", "poisoned"] + ["pending"] * is_live(instance.creator)
         if "poisoned" in instance.facts or not is_live(instance.creator):
             return ["poisoned"]
         # A success that was under way has been rolled back, though no commit says so.

@@ -46,6 +46,7 @@ class DurableInstance(Instance):
 
 class DurableDirectory(Durable, Directory):
     instance_class = DurableInstance
+    quick_seeds = 4
 
     def __init__(self, rng):
         super().__init__(rng)

@@ -22,6 +22,7 @@ class Request(Session):
 
 
 class Queues(Scheduling):
+    quick_seeds = 6
     setup = """
         CREATE OR REPLACE FUNCTION morphreg.sessions_in(name text)
         RETURNS SETOF morphreg.pool_sessions LANGUAGE sql

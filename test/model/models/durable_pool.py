@@ -8,6 +8,9 @@ from models.pool import Pool, Slot
 from models.queue import Queues, Request
 from models.scheduling import Node
 
+# The last slot of a branch that had more than one at a restart.
+SEVERAL = "several"
+
 
 @dataclass
 class Succession:
@@ -51,6 +54,11 @@ class DurablePools(Durable, Queues):
             self.save(client, ticket)
             client.defer(commit=lambda: self.committed.add(ticket.holds))
 
+    def take_slot(self, client, pool, branch):
+        if pool.last_slot.get(branch) == SEVERAL and len(pool.idle(client)) > 1:
+            raise Unspecified("a restart need not keep which of its slots a branch had last")
+        return super().take_slot(client, pool, branch)
+
     def pool_close(self, client, ticket):
         return self.ending(client, lambda: Queues.pool_close(self, client, ticket))
 
@@ -91,4 +99,4 @@ class DurablePools(Durable, Queues):
             if session.slot:
                 pool.slots[session.slot] = Slot()
                 if branch := self.labels.get(session.tickets[0], {}).get("branch"):
-                    pool.last_slot[branch] = session.slot
+                    pool.last_slot[branch] = SEVERAL if branch in pool.last_slot else session.slot

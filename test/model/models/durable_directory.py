@@ -16,6 +16,7 @@ class DurableInstance(Instance):
     history: list = field(default_factory=list)
     # What commits have settled for good: "healthy", "poisoned", "filed" and "unfiled".
     facts: set = field(default_factory=set)
+    unfiled_with_host: bool = False
     was_restored: bool = False
     highest_version: int = 1
     coming_version: Chosen = None
@@ -75,6 +76,13 @@ class DurableDirectory(Durable, Directory):
         instance = super().build(client, kind, state, owner)
         instance.changed()
         return instance
+
+    def pass_on(self, ticket):
+        instance = ticket.holds
+        was_filed = self.is_filed(instance)
+        super().pass_on(ticket)
+        if ticket is instance.creator and instance.holders and was_filed:
+            instance.unfiled_with_host = not self.is_filed(instance)
 
     def succeed(self, client, instance):
         """It has taken its key from all that had it before."""
@@ -155,7 +163,10 @@ class DurableDirectory(Durable, Directory):
         lost_host = instance.host and not is_live(instance.creator)
         if "unfiled" in instance.facts or (lost_host and hydration != "poisoned"):
             return ["unfiled"]
-        return ["filed"] if self.is_filed(instance) else ["filed", "unfiled"]
+        # A host that comes back must not find its key free for a second host.
+        if self.is_filed(instance) or (instance.unfiled_with_host and not lost_host):
+            return ["filed"]
+        return ["filed", "unfiled"]
 
     def outcomes(self, instance):
         """Each way in which the instance may come back, as instance_find would show it."""
@@ -189,6 +200,7 @@ class DurableDirectory(Durable, Directory):
         instance.hydration, instance.state = row["hydration"], row["state"]
         instance.version, instance.offer = row["version"], None
         instance.was_restored, instance.coming_version = True, None
+        instance.unfiled_with_host = False
         instance.history = [(instance.state, instance.version)]
         instance.facts = {instance.hydration}
         if not row["attachments"]:

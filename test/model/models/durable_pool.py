@@ -24,6 +24,7 @@ class DurablePools(Durable, Queues):
     def __init__(self, rng):
         super().__init__(rng)
         self.successions = {}
+        self.unnamed = set()  # pools that no call has read since a restart
         self.committed = set()  # sessions whose holder has committed, and may be at work
         self.told = set()  # tickets of requests that have been reported held
 
@@ -53,6 +54,16 @@ class DurablePools(Durable, Queues):
             self.told.add(ticket)
             self.save(client, ticket)
             client.defer(commit=lambda: self.committed.add(ticket.holds))
+
+    def defined(self, client, identity):
+        self.unnamed.discard(identity)
+        return super().defined(client, identity)
+
+    def pass_on(self, ticket):
+        session = ticket.holds
+        if session.slot and ticket.cause == "vanished" and session.pool.identity in self.unnamed:
+            raise Unspecified("a pool that nobody uses need not keep a cold slot")
+        super().pass_on(ticket)
 
     def take_slot(self, client, pool, branch):
         if pool.last_slot.get(branch) == SEVERAL and len(pool.idle(client)) > 1:
@@ -84,7 +95,7 @@ class DurablePools(Durable, Queues):
     def rebuild(self, survivors, _ask):
         self.pools = {name: Pool(name, pool.limits) for name, pool in self.pools.items()}
         self.nodes = {name: Node() for name in self.nodes}
-        self.requests = []
+        self.requests, self.unnamed = [], set(self.pools)
         sessions = sorted({ticket.holds for ticket in survivors}, key=lambda s: s.fence.value)
         self.committed = set(sessions)
         self.successions = {session: Succession(set(), 0) for session in sessions}

@@ -295,6 +295,14 @@ leases_will_end(Partition *part, const LeaseName *name)
 		add_succession(part, book, (Succession){.cutoff = PG_UINT64_MAX});
 }
 
+/* It has changed, and its last durable ticket must not bring it back as it was. */
+static void
+end_record(Partition *part, Lease *record)
+{
+	add_lease_work(part, WORK_END, record);
+	add_succession(part, record->book, (Succession){.cutoff = record->owed_number});
+}
+
 /*
  * Call it before the change.  A NULL state says that only flags or the name will
  * change.  False if the record is not durable.
@@ -311,11 +319,9 @@ lease_record_will_change(Partition *part, Scope scope, int64 id, Bytes state,
 		return false;
 	check_writable(part);
 
-	/* Its last durable ticket must not bring it back as it was. */
 	if (record->nleases == 0)
 	{
-		add_lease_work(part, WORK_END, record);
-		add_succession(part, record->book, (Succession){.cutoff = record->owed_number});
+		end_record(part, record);
 		return false;
 	}
 	work = add_lease_work(part, WORK_RECORD, record);
@@ -481,6 +487,9 @@ write_record(Table *table, Partition *part, Work *work)
 	Lease *record = work->lease;
 	LeaseRow row = new_row(work, ROW_RECORD, record->id, book_id(part, record->book));
 	bool may_exist = record->may_have_row;
+
+	if (record->nleases == 0 && record->owed_number != 0)
+		end_record(part, record);
 
 	/* The primitive adds the state if this is not 0, or if its commit sets one. */
 	row.version = !record->has_row;

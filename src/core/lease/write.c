@@ -53,6 +53,7 @@ typedef struct Work
 	Bytes state;	 /* WORK_RECORD: this transaction's last change, if any */
 	int64 version;
 	Succession succession; /* WORK_SUCCEED */
+	bool was_collected;	   /* WORK_END: so were the older debts of its book */
 
 	/* What came of it. */
 	bool inserted;
@@ -345,7 +346,7 @@ batch_is_full(void)
 static bool
 collect_end(Partition *part, Lease *lease)
 {
-	add_lease_work(part, WORK_END, lease);
+	add_lease_work(part, WORK_END, lease)->was_collected = true;
 	nends_collected++;
 	return !batch_is_full();
 }
@@ -490,6 +491,11 @@ write_record(Table *table, Partition *part, Work *work)
 
 	if (record->nleases == 0 && record->owed_number != 0)
 		end_record(part, record);
+
+	/* If it lost its name with its host, the host must not come back without it. */
+	else if (record->owed_number > 1 && !work->was_collected)
+		add_succession(part, record->book,
+					   (Succession){.cutoff = record->owed_number - 1});
 
 	/* The primitive adds the state if this is not 0, or if its commit sets one. */
 	row.version = !record->has_row;

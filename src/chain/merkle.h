@@ -3,8 +3,8 @@
  *	  The hashing of RFC 6962.
  *
  * A node at level n is the hash of a perfect subtree of 2^n records, and is known by
- *its level and the seq of its last record.  A tree of any size is a row of such
- *subtrees, one for each bit of the size, largest first.  Their nodes are its peaks.
+ * its level and the seq of its last record.  A tree of any size is a row of such
+ * subtrees, one for each bit of the size, largest first.  Their nodes are its peaks.
  */
 #ifndef MORPHREG_CHAIN_MERKLE_H
 #define MORPHREG_CHAIN_MERKLE_H

@@ -3,7 +3,7 @@
  *	  Roots, inclusion proofs and consistency proofs, as in RFC 6962, section 2.1.
  *
  * A range is the records after "before", up to "last".  Whatever a proof needs of
- *pruned records is one of their peaks, so long as its subject is not among them.
+ * pruned records is one of their peaks, so long as its subject is not among them.
  */
 #include "postgres.h"
 

@@ -278,7 +278,8 @@ records_redact(ChainRows *records)
 	chain_rows_erase(records, &row);
 }
 
-/* Moves to the first row that agrees with "key" before this column, and is above in it.
+/*
+ * Moves to the first row that agrees with "key" before this column, and is above in it.
  */
 static bool
 seek_above(Table *table, Snapshot snapshot, const Bytes *key, int column)

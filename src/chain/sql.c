@@ -72,7 +72,8 @@ arg_any_chain(FunctionCallInfo fcinfo, int thread_position)
 					   arg_optional_name(fcinfo, thread_position, "thread_id"));
 }
 
-/* That a tracked table's chain exists tells that some row has held the agent's value.
+/*
+ * That a tracked table's chain exists tells that some row has held the agent's value.
  */
 static Chain
 arg_chain(FunctionCallInfo fcinfo, int thread_position)
@@ -230,7 +231,8 @@ morphreg_chain_verify(PG_FUNCTION_ARGS)
 	return return_one_row(fcinfo, chain_verify_row);
 }
 
-/* After the agent come the seq or old size, if there is one, the thread and the size.
+/*
+ * After the agent come the seq or old size, if there is one, the thread and the size.
  */
 static bool
 proof_row(FunctionCallInfo fcinfo, Row *row, ProofKind kind)

@@ -132,7 +132,8 @@ instance_unfile(Partition *part, Instance *instance)
 	instance_wake_watchers(instance, AT_ONCE);
 	if (instance->tickets.guards > 0)
 	{
-		/* The first in line may have to wait on, while those who only attach need not.
+		/*
+		 * The first in line may have to wait on, while those who only attach need not.
 		 */
 		instance->filing = FILING_FENCED;
 		wake_all(part, &instance->entry);

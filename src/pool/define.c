@@ -83,7 +83,8 @@ set_draft(PoolRef *ref, Claim claim, Limits limits, Redefinition *change)
 	txn_add(&change->action, &redefinition_action);
 	pool->draft.limits = limits;
 
-	/* Defined again, it starts with no slots.  Promises to others last to the commit.
+	/*
+	 * Defined again, it starts with no slots.  Promises to others last to the commit.
 	 */
 	if (!limits.defined)
 		pool->draft.dropped_at = part->now;

@@ -8,8 +8,8 @@
  * the way of everybody behind it.
  *
  * Two things put the serving off: more of it than suits one hold of the lock, and an
- *edit of the table "pools", which cannot be read there.  Whoever is about to judge by
- *the queue calls queue_catch_up() first.
+ * edit of the table "pools", which cannot be read there.  Whoever is about to judge by
+ * the queue calls queue_catch_up() first.
  */
 #include "postgres.h"
 

@@ -5,7 +5,7 @@
  * Under nested savepoints a ring may have thousands of layers, and no call here may
  * visit them all each time.  So reads leave summaries on the way up, and start from one
  * near the top; and a forgotten id is noted, and leaves each layer when that is next
- *used.
+ * used.
  */
 #include "postgres.h"
 
@@ -59,7 +59,8 @@ plan_reading(PendingRing *ring)
 	return reading;
 }
 
-/* Plays committed ids, the base, and then layers from the oldest up to number "last".
+/*
+ * Plays committed ids, the base, and then layers from the oldest up to number "last".
  */
 static Replay *
 play_reading(const Reading *reading, References committed, int last, int ntouches)

@@ -86,7 +86,8 @@ trim(Partition *part, Ring *ring, int capacity)
 	return ring->nmembers <= capacity;
 }
 
-/* For a locked partition, which it may pause.  The ring is left with so many at most.
+/*
+ * For a locked partition, which it may pause.  The ring is left with so many at most.
  */
 static Ring *
 find_and_trim(Partition *part, const HashedName *name, int capacity)
@@ -279,7 +280,8 @@ copy_member(Partition *part, void *node, void *arg)
 	return true;
 }
 
-/* A walk misses the members that are touched in its pauses, or has them as they were.
+/*
+ * A walk misses the members that are touched in its pauses, or has them as they were.
  */
 static List *
 copy_touched_since(Partition *part, Ring *ring, TimestampTz since)

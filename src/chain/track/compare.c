@@ -3,8 +3,8 @@
  *	  Comparing a table with its chains.
  *
  * The rows and the records go into one sort.  For each key it yields the table's row,
- *and then each agent's records, newest first.  This transaction's own changes count as
- *the newest records, though they are not in the chains yet.
+ * and then each agent's records, newest first.  This transaction's own changes count as
+ * the newest records, though they are not in the chains yet.
  */
 #include "postgres.h"
 

@@ -231,7 +231,8 @@ layout_image(const Layout *layout, TupleTableSlot *slot, ImageParts parts)
 	return work.image;
 }
 
-/* A table, then all its partitions.  Tables that merely inherit from it are their own.
+/*
+ * A table, then all its partitions.  Tables that merely inherit from it are their own.
  */
 List *
 layout_members(Oid relation, LOCKMODE mode)

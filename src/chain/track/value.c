@@ -3,7 +3,7 @@
  *	  Column values as JSON, the same in every session.
  *
  * The result means what to_jsonb()'s does.  We cannot call that, because it runs any
- *cast to json that a type's owner has made, and here the caller may be an auditor or a
+ * cast to json that a type's owner has made, and here the caller may be an auditor or a
  * superuser.  Output functions are safe: only a superuser can install one.
  *
  * Stored records are compared with this text, so it must never change.

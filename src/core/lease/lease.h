@@ -31,7 +31,8 @@ typedef struct LeasePlace
 	int32 slot;	 /* 0 for none */
 } LeasePlace;
 
-/* How a primitive takes part.  All but make_room are called with the partition locked.
+/*
+ * How a primitive takes part.  All but make_room are called with the partition locked.
  */
 typedef struct LeaseType
 {

@@ -144,7 +144,8 @@ load_rows(Pass *pass)
 			(counts && (row.life == server_life || is_in_memory(pass->scope, &row.id))))
 			continue;
 
-		/* A failure holds for all of a name's rows.  A row that has ended loads none.
+		/*
+		 * A failure holds for all of a name's rows.  A row that has ended loads none.
 		 */
 		if (!counts)
 			result = row.kind == ROW_DAMAGED ? LOAD_DAMAGED : LOAD_DONE;

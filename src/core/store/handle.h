@@ -24,7 +24,8 @@ typedef struct Handle
 	uint8 account; /* that pays for its block */
 } Handle;
 
-/* A handle's id.  Databases that were copied from one another have numbers in common.
+/*
+ * A handle's id.  Databases that were copied from one another have numbers in common.
  */
 static inline uint64
 scoped_id(Scope scope, uint64 number)

@@ -7,7 +7,8 @@
 
 #include "core/pg/extension.h"
 
-/* Each database has an account.  When there are more databases than this, some share.
+/*
+ * Each database has an account.  When there are more databases than this, some share.
  */
 #define ACCOUNT_BITS 6
 #define NUM_ACCOUNTS (1 << ACCOUNT_BITS)

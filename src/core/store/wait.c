@@ -85,7 +85,8 @@ sleep_until(Store *store, TimestampTz deadline)
 							 (long) timeout, store->wait_event);
 	ResetLatch(MyLatch);
 
-	/* A set latch hides a closed socket, and a client that has gone must win nothing.
+	/*
+	 * A set latch hides a closed socket, and a client that has gone must win nothing.
 	 */
 	if (watch_client && !pq_check_connection())
 	{

@@ -113,7 +113,8 @@ walk_list(Partition *part, dlist_head *list, Walker walker)
 	end_walk();
 }
 
-/* The wanted item with the lowest address from *at on.  Returns its partition, or -1.
+/*
+ * The wanted item with the lowest address from *at on.  Returns its partition, or -1.
  */
 static int
 next_in_bucket(Arena *arena, Bucket bucket, ItemFilter filter, const void *arg,

@@ -85,8 +85,10 @@ typedef enum TicketStatus
 	STATUS_NONE = NUM_TICKET_STATUSES
 } TicketStatus;
 
-/* One look of watch() at a ticket.  The caller is told of a status that it has not
- * seen. */
+/*
+ * One look of watch() at a ticket.  The caller is told of a status that it has not
+ * seen.
+ */
 typedef struct Sighting
 {
 	Bytes text;

@@ -129,7 +129,8 @@ node_destroy(Partition *part, WorkNode *node)
 	store_count(&pool_store, METRIC_ENTRIES, -1);
 }
 
-/* Frees it if there is nothing to remember, and lets it be evicted if there is little.
+/*
+ * Frees it if there is nothing to remember, and lets it be evicted if there is little.
  */
 static void
 node_tidy(Partition *part, WorkNode *node)

@@ -339,6 +339,20 @@ for my $holds_row (0, 1)
 	expect('very many ends are all recorded', join(q{ }, ('ended') x 300, 'held'), @{$old}, $new);
 }
 
+# A change and an end that belong together are recorded together.
+my $lapsed_host = healthy($node, 'followed', 'host => true');
+my $follower_of_lapsed = attach($node, 'followed');
+lapse($node, $lapsed_host);
+$node->run(q{SELECT instance_update($1, '1')}, $follower_of_lapsed);
+expect('a follower that records the loss of the key records the end of the host',
+	'ended unfiled', $lapsed_host, $follower_of_lapsed);
+
+my $last_ticket = healthy($node, 'changed last');
+my $last_changer = begin()->run(q{SELECT instance_update($1, '"new"')}, $last_ticket);
+lapse($last_changer, $last_ticket);
+$last_changer->run('COMMIT');
+expect('a ticket that lapses before its change commits cannot undo it', 'ended', $last_ticket);
+
 $node->crash;
 for my $case (@expected)
 {

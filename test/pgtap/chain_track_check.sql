@@ -106,8 +106,23 @@ SELECT is(after('SET LOCAL ROLE ' || who, query), expected, who || ': ' || query
         INSERT INTO mine VALUES (1) RETURNING id$$, '55000'))
     AS v (who, query, expected);
 
+-- A DBA's event trigger finds names by the caller's search_path, so it must not gain a superuser's rights.
+CREATE TABLE ran_as (who name);
+GRANT INSERT ON ran_as TO PUBLIC;
+CREATE FUNCTION note_ddl() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO ran_as VALUES (current_user); END';
+CREATE TABLE theirs (id int PRIMARY KEY) PARTITION BY LIST (id);
+CREATE ROLE track_owner ROLE track_admin;
+ALTER TABLE theirs OWNER TO track_owner;
+CREATE EVENT TRIGGER note_ddl ON ddl_command_end EXECUTE FUNCTION note_ddl();
+SET ROLE track_admin;
+SELECT chain_track('theirs') \gset
+RESET ROLE;
+DROP EVENT TRIGGER note_ddl;
+SELECT ok(has_function_privilege('track_owner', 'chain_capture()', 'EXECUTE'), 'the owner may add partitions');
+SELECT is(array_agg(DISTINCT who), '{track_admin}', 'and event triggers ran only as the caller') FROM ran_as;
+
 SET client_min_messages = warning;
-DROP OWNED BY track_writer, track_user, track_auditor, track_admin;
-DROP ROLE track_writer, track_user, track_auditor, track_admin;
+DROP OWNED BY track_writer, track_user, track_auditor, track_admin, track_owner;
+DROP ROLE track_writer, track_user, track_auditor, track_admin, track_owner;
 
 SELECT * FROM finish();

@@ -15,6 +15,8 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "executor/spi.h"
+#include "tcop/tcopprot.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -113,7 +115,10 @@ quoted_name(Oid relation)
 									  get_rel_name(relation));
 }
 
-/* Whoever adds a partition must be allowed the row trigger that comes with it. */
+/*
+ * Whoever adds a partition must be allowed the row trigger that comes with it.  As a
+ * statement, the GRANT would run event triggers as a superuser, on the caller's path.
+ */
 static void
 let_owner_add_partitions(Oid oid)
 {
@@ -121,6 +126,7 @@ let_owner_add_partitions(Oid oid)
 	Oid owner = relation->rd_rel->relowner;
 	Oid function = DatumGetObjectId(
 		DirectFunctionCall1(regprocedurein, CStringGetDatum(FUNCTION)));
+	char *grant;
 	Oid caller;
 	int context;
 
@@ -130,12 +136,14 @@ let_owner_add_partitions(Oid oid)
 			ObjectIdGetDatum(function), CStringGetTextDatum("EXECUTE"))))
 		return;
 
+	grant = psprintf("GRANT EXECUTE ON FUNCTION " FUNCTION " TO %s",
+					 quote_identifier(GetUserNameFromId(owner, false)));
 	GetUserIdAndSecContext(&caller, &context);
 	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, context |
 													  SECURITY_LOCAL_USERID_CHANGE |
 													  SECURITY_RESTRICTED_OPERATION);
-	run_command(psprintf("GRANT EXECUTE ON FUNCTION " FUNCTION " TO %s",
-						 quote_identifier(GetUserNameFromId(owner, false))));
+	ExecuteGrantStmt(
+		castNode(GrantStmt, linitial_node(RawStmt, pg_parse_query(grant))->stmt));
 	SetUserIdAndSecContext(caller, context);
 }
 

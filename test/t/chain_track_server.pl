@@ -58,6 +58,33 @@ subtest 'chain_track misses no concurrent row' => sub {
 	is($node->value(q{SELECT count(*) FROM chain_check_table('late')}), 0, 'an older transaction is recorded too');
 };
 
+subtest 'an old snapshot raises no false alarm' => sub {
+	my $auditor = $node->session;
+
+	$node->run('CREATE TABLE aged (id int PRIMARY KEY)')->run('INSERT INTO aged VALUES (1)');
+	for my $change (q{SELECT chain_track('aged')}, 'TRUNCATE aged')
+	{
+		$auditor->run('BEGIN ISOLATION LEVEL REPEATABLE READ')->run('SELECT 1');
+		$node->run($change);
+		is($auditor->value(q{SELECT count(*) FROM chain_check_table('aged')}), 0, "after $change");
+		$auditor->run('COMMIT');
+	}
+};
+
+subtest 'a partition takes writes while it is being detached' => sub {
+	my ($writer, $detacher) = map { $node->session } 1 .. 2;
+
+	$node->run('CREATE TABLE whole (id int PRIMARY KEY) PARTITION BY LIST (id)');
+	$node->run('CREATE TABLE part PARTITION OF whole FOR VALUES IN (1, 2)')->run(q{SELECT chain_track('whole')});
+	$writer->run('BEGIN ISOLATION LEVEL REPEATABLE READ')->run('TABLE whole');
+	$detacher->start('ALTER TABLE whole DETACH PARTITION part CONCURRENTLY')->wait_until_blocked('Lock');
+	is($node->sqlstate('INSERT INTO part VALUES (1)'), '00000', 'directly');
+	is($writer->sqlstate('INSERT INTO part VALUES (2)'), '00000', 'and from an older transaction');
+	$writer->run('COMMIT');
+	is($detacher->collect_sqlstate, '00000', 'the detach ends');
+	is($node->value(q{SELECT count(*) FROM tracked_records WHERE chain = 'table:public.whole'}), 2, 'both are recorded');
+};
+
 subtest 'an erasure does not hold up the table' => sub {
 	my ($eraser, $other) = map { $node->session } 1 .. 2;
 	my $head = $node->value(q{SELECT seq FROM chain_head('table:public.t', 'a')});

@@ -153,19 +153,18 @@ registry_find_chain(const char *chain)
 Tracking *
 registry_find_covering(Oid relation)
 {
-	List *ancestors =
-		get_rel_relispartition(relation) ? get_partition_ancestors(relation) : NIL;
-	List *candidates = lcons_oid(relation, ancestors);
-	ListCell *cell;
-
-	foreach (cell, candidates)
+	for (;;)
 	{
-		Tracking *tracking = registry_find(lfirst_oid(cell));
+		Tracking *tracking = registry_find(relation);
 
 		if (tracking != NULL && tracking->is_active)
 			return tracking;
+		if (!get_rel_relispartition(relation))
+			return NULL;
+
+		/* One that is being detached keeps the row trigger until that is done. */
+		relation = get_partition_parent(relation, true);
 	}
-	return NULL;
 }
 
 /* Some of their tables may have been dropped. */

@@ -190,6 +190,19 @@ log_track(const Tracking *tracking, int64 nrecords)
 }
 
 /*
+ * The transaction's own snapshot may be older than our lock.  It would miss the
+ * baselines of a later chain_track(), and see no row of a table that was truncated or
+ * rewritten.
+ */
+static Snapshot
+push_latest_snapshot(void)
+{
+	CommandCounterIncrement();
+	PushCopiedSnapshot(GetLatestSnapshot());
+	return GetActiveSnapshot();
+}
+
+/*
  * Returns how many records it adds.  A NULL keeps what a tracked table has: forgetting
  * to repeat "omit" must not put a secret in the chain.
  */
@@ -223,10 +236,7 @@ track_table(Oid oid, char *split_by, List *const *omit)
 	registry_store(tracking);
 	triggers_create(members);
 
-	/* The transaction's own snapshot may be older than our lock. */
-	CommandCounterIncrement();
-	PushCopiedSnapshot(GetLatestSnapshot());
-	nrecords = compare_and_record(tracking, GetActiveSnapshot());
+	nrecords = compare_and_record(tracking, push_latest_snapshot());
 	PopActiveSnapshot();
 	log_track(tracking, nrecords);
 	return nrecords;
@@ -281,7 +291,7 @@ check_table(Oid oid, ProblemVisitor report, void *arg)
 		report("not_tracking", NO_BYTES, arg);
 	if (has_layout)
 	{
-		compare_and_report(tracking, chain_push_snapshot(), report, arg);
+		compare_and_report(tracking, push_latest_snapshot(), report, arg);
 		PopActiveSnapshot();
 	}
 }

@@ -160,6 +160,19 @@ SELECT chain_untrack('p') \gset
 SELECT is_empty($$SELECT tgname FROM pg_trigger WHERE tgrelid IN (SELECT relid FROM pg_partition_tree('p'))$$,
                 'chain_untrack leaves no trigger');
 
+-- The order in which a parallel restore may go
+CREATE TABLE loaded (id int NOT NULL) PARTITION BY LIST (id);
+CREATE TABLE loaded_part PARTITION OF loaded DEFAULT;
+CREATE TRIGGER morphreg_track AFTER INSERT OR UPDATE OR DELETE ON loaded FOR EACH ROW EXECUTE FUNCTION chain_capture();
+SELECT lives_ok('TRUNCATE ONLY loaded_part; INSERT INTO loaded_part VALUES (1)', 'a partition loads after its trigger');
+SELECT is(news(), '', 'with no record doubled');
+SELECT throws_ok('INSERT INTO loaded VALUES (2)', '55000', NULL, 'an ordinary write is refused meanwhile');
+ALTER TABLE loaded ADD PRIMARY KEY (id);
+SELECT chain_track('loaded') \gset
+SELECT throws_ok('ALTER TABLE loaded DROP CONSTRAINT loaded_pkey; TRUNCATE loaded; INSERT INTO loaded VALUES (2)',
+                 '55000', NULL, 'and so is a load with the key dropped');
+SELECT chain_untrack('loaded'), news() \gset
+
 -- Values
 CREATE TYPE pair AS (at timestamptz, price money);
 CREATE TYPE mood AS ENUM ('calm');

@@ -7,6 +7,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
+#include "storage/lmgr.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
@@ -221,13 +222,32 @@ capture_truncate(Relation relation)
 						tracking);
 }
 
+/*
+ * A parallel restore may create a partitioned table's trigger before it has loaded the
+ * partitions, whose records arrive by themselves.  It truncates and loads each in one
+ * transaction, and builds its indexes later.  A tracked partition has at least its
+ * key's.
+ */
+static bool
+is_being_restored(const TriggerData *event)
+{
+	Relation relation = event->tg_relation;
+
+	return TRIGGER_FIRED_BY_INSERT(event->tg_event) &&
+		   relation->rd_rel->relispartition && !relation->rd_rel->relhasindex &&
+		   CheckRelationLockedByMe(relation, AccessExclusiveLock, false);
+}
+
 void
 capture(const TriggerData *event)
 {
 	if (event && TRIGGER_FIRED_FOR_ROW(event->tg_event) &&
 		TRIGGER_FIRED_AFTER(event->tg_event) &&
 		event->tg_relation->rd_rel->relkind == RELKIND_RELATION)
-		capture_row(event);
+	{
+		if (!is_being_restored(event))
+			capture_row(event);
+	}
 	else if (event && TRIGGER_FIRED_BY_TRUNCATE(event->tg_event) &&
 			 TRIGGER_FIRED_BEFORE(event->tg_event))
 		capture_truncate(event->tg_relation);

@@ -4,7 +4,7 @@
  *
  * They are ordinary triggers.  So a restore creates them after it has loaded the rows,
  * and they stay silent for rows that logical replication brings: either way the records
- * arrive by themselves, and none is doubled.
+ * arrive by themselves, and none is doubled.  For partitions, see is_being_restored().
  *
  * The server copies the row trigger to each partition, but not the one for TRUNCATE.
  */

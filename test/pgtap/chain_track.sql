@@ -202,6 +202,12 @@ SELECT is(chain || ' ' || agent_id, 'table:public."Odd; ""name" 2026-01-02 03:04
 FROM tracked_records WHERE chain ~ 'Odd';
 CREATE CAST (mood AS json) WITH FUNCTION trap(mood);
 SELECT is(problems('"Odd; ""name"'), '', 'the check runs no code of the table''s owner');
+CREATE TABLE loose (id int PRIMARY KEY, js json);
+SELECT chain_track('loose') \gset
+INSERT INTO loose VALUES (1, '["\u0000"]'), (2, '"\ud800"'), (3, '1e999999');
+SELECT results_eq($$SELECT content::jsonb -> 'row' ->> 'js' FROM tracked_records WHERE chain ~ 'loose' ORDER BY seq$$,
+                  'SELECT js::text FROM loose ORDER BY id', 'json that jsonb cannot hold is recorded as its text');
+SELECT is(problems('loose'), '', 'and checks clean');
 
 -- Bad input
 CREATE TABLE keyless (id int);

@@ -108,28 +108,14 @@ morphreg_chain_untrack(PG_FUNCTION_ARGS)
 static Datum
 parse_key(Bytes key)
 {
-	MemoryContext context = CurrentMemoryContext;
-	volatile Datum parsed = 0;
+	Datum parsed = value_parse_jsonb(bytes_to_cstring(key));
+	JsonbParseState *object;
 
-	/* Parsing holds nothing that only a rollback would let go of. */
-	PG_TRY();
-	{
-		parsed = DirectFunctionCall1(jsonb_in, CStringGetDatum(bytes_to_cstring(key)));
-	}
-	PG_CATCH();
-	{
-		JsonbParseState *object;
-
-		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
-			PG_RE_THROW();
-		MemoryContextSwitchTo(context);
-		FlushErrorState();
-		object = json_begin();
-		json_add_text(object, "unreadable", key);
-		parsed = bytes_to_datum(json_end(object));
-	}
-	PG_END_TRY();
-	return parsed;
+	if (parsed != 0)
+		return parsed;
+	object = json_begin();
+	json_add_text(object, "unreadable", key);
+	return bytes_to_datum(json_end(object));
 }
 
 static void

@@ -110,6 +110,30 @@ value_text(ValueType *type, Datum value)
 	return text;
 }
 
+/* 0 if jsonb cannot hold it.  Parsing holds nothing that only a rollback lets go of. */
+Datum
+value_parse_jsonb(const char *text)
+{
+	MemoryContext context = CurrentMemoryContext;
+	volatile Datum parsed = 0;
+
+	PG_TRY();
+	{
+		parsed = DirectFunctionCall1(jsonb_in, CStringGetDatum(text));
+	}
+	PG_CATCH();
+	{
+		if (ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION &&
+			geterrcode() != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
+			geterrcode() != ERRCODE_FEATURE_NOT_SUPPORTED)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(context);
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	return parsed;
+}
+
 /* NOLINTBEGIN(misc-no-recursion): value_put_json() checks the depth */
 
 static void
@@ -199,8 +223,15 @@ value_put_json(StringInfo buf, ValueType *type, Datum value, bool isnull)
 			escape_json(buf, OutputFunctionCall(&type->output, value));
 			break;
 		case VALUE_BOOLEAN:
-		case VALUE_JSON:
 			appendStringInfoString(buf, value_text(type, value));
+			break;
+		case VALUE_JSON:
+			/* One "\u0000" would fail every query that casts the records to jsonb. */
+			text = value_text(type, value);
+			if (type->oid == JSONOID && value_parse_jsonb(text) == 0)
+				escape_json(buf, text);
+			else
+				appendStringInfoString(buf, text);
 			break;
 		case VALUE_NUMBER:
 			/* JSON has no NaN and no Infinity. */

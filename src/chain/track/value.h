@@ -28,6 +28,7 @@ typedef struct ValueType
 
 extern void value_type_init(ValueType *type, Oid oid);
 extern bool value_type_is_plain(Oid oid);
+extern Datum value_parse_jsonb(const char *text);
 
 /* Call these two inside value_with_fixed_settings(). */
 extern char *value_text(ValueType *type, Datum value);

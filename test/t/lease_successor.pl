@@ -353,6 +353,9 @@ lapse($last_changer, $last_ticket);
 $last_changer->run('COMMIT');
 expect('a ticket that lapses before its change commits cannot undo it', 'ended', $last_ticket);
 
+expect('with no successor, an end that no commit recorded is forgotten',
+	'held', lapse($node, seat($node, new_pool(1))));
+
 $node->crash;
 for my $case (@expected)
 {

@@ -223,7 +223,7 @@ sub update_ok
 	is($direct->row($version_check)->{ok}, 1, "a $old dump by itself gives $new");
 	is_deeply(missing_from(privileges($direct), $old_grants), [], 'with the grants that it had');
 	is_deeply(missing_from(privileges($session), privileges($direct)), [], 'and none that an update would not give');
-	$direct->run(q{SELECT grant_access('on_call', 'admin')});
+	$direct->run(q{SELECT grant_access('on_call', 'admin'), grant_access('app')});
 	is_deeply(missing_from(privileges($direct), [ grep { / on_call / } @{ privileges($session) } ]),
 		[], 'grant_access completes a level there');
 

@@ -108,6 +108,12 @@ sub durable_part_ok
 	is($session->value(q{SELECT prev_hash FROM chain_append('event', 'agent', 'second')}),
 		$sample->{head}, 'the chain goes on');
 	is($session->value(q{SELECT valid FROM chain_verify('event', 'agent')}), 1, 'unbroken');
+	is(
+		$session->value(q{SELECT root FROM chain_root('event', 'agent')}),
+		$session->value(
+			q{SELECT encode(sha256('\x01' || string_agg(sha256('\x00' || hash), '' ORDER BY seq)), 'hex')
+            FROM chain_records WHERE (chain, agent_id) = ('event', 'agent')}),
+		'with a root over the old record and the new');
 
 	is_deeply(
 		$session->column(

@@ -9,7 +9,7 @@ use Test::More;
 
 my $node = start_node(
 	'main',
-	'morphreg.directory_memory' => '1MB',
+	'morphreg.directory_memory' => '2MB',
 	'morphreg.idem_memory' => '1MB',
 	'morphreg.pool_memory' => '1MB',
 	'morphreg.ring_memory' => '256kB');

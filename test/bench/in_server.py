@@ -79,7 +79,7 @@ FOOTPRINTS = [
     ),
     (
         "pool",
-        "a placed or held node of one run, with a branch",
+        "a placed node of one run, with a branch",
         f"SELECT count(*) {NAMES}, morphreg.pool_admit('large', {NAME}, repeat('r', 40), {NAME})",
     ),
 ]

@@ -131,13 +131,16 @@ class Idempotency(Model):
         if self.keys[name].needs_memory() or len(resident) < self.limit:
             return
         spare = [key for key in resident if not key.writer and key.public.state != "in_flight"]
-        if not spare:
+        # An uncommitted removal may have taken the count past the limit.
+        needed = len(resident) - self.limit + 1
+        if len(spare) < needed:
             raise Refused("53400")
-        victim = min(spare, key=lambda key: key.public.settled)
-        for rival in spare:
-            if rival is not victim and not all(map(lt, victim.times(), rival.times())):
+        spare.sort(key=lambda key: key.public.settled)
+        for victim in spare[:needed]:
+            if not all(all(map(lt, victim.times(), rival.times())) for rival in spare[needed:]):
                 raise Unspecified("which key is the oldest depends on what its age is counted from")
-        victim.public = victim.receipt
+        for victim in spare[:needed]:
+            victim.public = victim.receipt
 
     def write(self, client, name, record, begins=False):
         """Make the client the key's one writer, with this as its uncommitted view."""

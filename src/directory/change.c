@@ -217,7 +217,8 @@ directory_update(Scope scope, Bytes text, Bytes state, const int64 *if_version)
 		Blob blob;
 
 		if (ticket == NULL)
-			report_ticket_ended("Acquire the instance again, and read its state.");
+			report_ticket_ended(why_ticket_ended(&directory_store, scope, text),
+								"Acquire the instance again, and read its state.");
 		instance = instance_of(ticket);
 		settlement = my_settlement(instance);
 		has_offer = settlement != NULL && !blob_is_null(settlement->state);

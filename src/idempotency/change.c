@@ -65,13 +65,6 @@ plan_change(const Change *change, const KeyVersion *key, bool has_line, Timestam
 	pg_unreachable();
 }
 
-static bool
-is_ticket_of(const KeyRef *ref, const uint8 hash[TICKET_HASH_BYTES])
-{
-	return ref->version.status.phase != PHASE_UNKNOWN &&
-		   secrets_equal(ref->version.status.ticket_hash, hash, TICKET_HASH_BYTES);
-}
-
 /* If result is not NULL, it gets the key as the change has left it. */
 ChangeResult
 idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
@@ -84,7 +77,7 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 	KeyRef ref;
 
 	if (!token_decode(&idem_store, text, &ticket))
-		return CHANGE_LOST;
+		return CHANGE_NO_TICKET;
 	hash_ticket(&ticket, hash);
 	claim = prepare_claim();
 	key_ref_init(&ref, scope, &ticket.digest);
@@ -93,9 +86,11 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 		const KeyStatus *status = &ref.version.status;
 
 		key_lock_for_change(&ref);
-		if (!is_ticket_of(&ref, hash))
-			refusal = CHANGE_LOST;
-		else if (status->phase == PHASE_DONE || status->phase == PHASE_FAILED)
+		if (status->phase == PHASE_UNKNOWN)
+			refusal = CHANGE_KEY_UNKNOWN;
+		else if (!secrets_equal(status->ticket_hash, hash, TICKET_HASH_BYTES))
+			refusal = CHANGE_TAKEN_OVER;
+		else if (is_answered(status))
 			refusal = CHANGE_ANSWERED;
 		else if (!plan_change(change, &ref.version,
 							  ref.key ? !blob_is_null(ref.version.answer)
@@ -113,11 +108,19 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 }
 
 void
-report_key_lost(void)
+report_key_lost(ChangeResult why)
 {
+	static const char *const details[] = {
+		[CHANGE_ANSWERED] = "The key was already answered with this ticket.",
+		[CHANGE_TAKEN_OVER] = "The key has been taken over by another attempt.",
+		[CHANGE_KEY_UNKNOWN] =
+			"The key is not known. It has lapsed and reached its ttl, or was released or "
+			"forgotten, or is from before a restart and had no receipt.",
+		[CHANGE_NO_TICKET] = NOT_A_TICKET};
+
 	report_ticket_ended(
-		"The key was answered, taken over, released or has expired. Roll "
-		"back, and call idem_begin() to learn its answer.");
+		details[why], "The key was answered, taken over, released or has expired. Roll "
+					  "back, and call idem_begin() to learn its answer.");
 }
 
 /* An error, so that a stale worker's writes cannot commit. */
@@ -125,9 +128,10 @@ void
 idem_complete(Scope scope, Bytes ticket, Bytes reply)
 {
 	Change change = {.kind = CHANGE_COMPLETE, .value = reply};
+	ChangeResult result = idem_change(scope, ticket, &change, NULL);
 
-	if (idem_change(scope, ticket, &change, NULL) != CHANGE_MADE)
-		report_key_lost();
+	if (result != CHANGE_MADE)
+		report_key_lost(result);
 }
 
 bool

@@ -84,7 +84,7 @@ key_answer_is_unconfirmed(const KeyRef *ref)
 {
 	const KeyStatus *status = &ref->version.status;
 
-	if ((status->phase != PHASE_DONE && status->phase != PHASE_FAILED) ||
+	if (!is_answered(status) ||
 		(ref->key != NULL && claimed_by_me(&ref->key->cached.claim)))
 		return false;
 	return (ref->key != NULL && key_has(ref->key, KEY_UNCONFIRMED)) ||

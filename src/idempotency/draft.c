@@ -43,7 +43,8 @@ typedef struct ClaimedKey
 	Partition *part;
 	Key *key; /* the claim keeps it in memory */
 	Draft *top;
-	bool was_durable;		/* in any version: its receipt must follow */
+	bool was_durable; /* in any version: its receipt must follow */
+	TimestampTz claimed_at;
 	TimestampTz written_at; /* 0 until the commit has begun */
 } ClaimedKey;
 
@@ -116,7 +117,7 @@ unclaim(ClaimedKey *claimed, bool same_attempt)
 	else
 	{
 		key_schedule(part, key);
-		if (phase == PHASE_DONE || phase == PHASE_FAILED)
+		if (is_answered(&key->public.status))
 			wake_all(part, &key->cached.entry);
 		else
 			wake_first(part, &key->cached.entry,
@@ -159,7 +160,7 @@ write_receipt(TxnAction *action)
 	key_copy(claimed->part->arena, &draft->version, &info);
 	receipt_write(claimed->name.space, (const KeyDigest *) claimed->name.bytes.data,
 				  needs_receipt(&info.status) ? &info : NULL,
-				  key_has(claimed->key, KEY_MAY_HAVE_ROW));
+				  key_has(claimed->key, KEY_MAY_HAVE_ROW), claimed->claimed_at);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(scratch);
 }
@@ -218,6 +219,7 @@ discard(TxnAction *action, SubTransactionId aborted)
 		draft->version.answer = NO_BLOB;
 		draft->version.status.kept_open = false;
 		abandon(&draft->version.status, CAUSE_ROLLBACK, part->now);
+		store_count(&idem_store, METRIC_ABANDONED, 1);
 		draft->period = draft->version.status.ttl;
 		txn_pass_to_parent(action);
 	}
@@ -225,7 +227,10 @@ discard(TxnAction *action, SubTransactionId aborted)
 	{
 		free_version(part->arena, &draft->version, below, below);
 		if (draft->announced)
+		{
 			abandon(&below->status, CAUSE_ROLLBACK, part->now);
+			store_count(&idem_store, METRIC_ABANDONED, 1);
+		}
 		claimed->top = draft->below;
 		if (claimed->top == NULL)
 		{
@@ -271,6 +276,7 @@ claim_key(KeyRef *ref, ClaimedKey *claimed, Claim claim, Draft *draft,
 
 	claimed->part = ref->base.part;
 	claimed->key = key;
+	claimed->claimed_at = ref->base.part->now;
 	claimed->was_durable = key->public.status.durable;
 	key->cached.claim = claim;
 	key_unschedule(ref->base.part, key);

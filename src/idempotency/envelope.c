@@ -198,8 +198,8 @@ envelope_finish(Scope scope, Bytes ticket, Bytes error)
 	ChangeResult result = idem_change(scope, ticket, &change, &key);
 
 	/* With an error of its own on the way up, the caller must not be given another. */
-	if (result == CHANGE_LOST && error.data == NULL)
-		report_key_lost();
+	if (result > CHANGE_ANSWERED && error.data == NULL)
+		report_key_lost(result);
 	if (result != CHANGE_MADE)
 		return NO_BYTES;
 	if (key.status.cause == CAUSE_NO_REPLY)

@@ -35,8 +35,9 @@ renew(Bytes ticket, Duration lease)
 	return idem_change(current_scope(), ticket, &change, NULL) == CHANGE_MADE;
 }
 
-static bool
-read_key(Scope scope, const KeyDigest *digest, KeyInfo *info)
+/* As this transaction sees it.  False if it is unknown. */
+bool
+key_lookup(Scope scope, const KeyDigest *digest, KeyInfo *info)
 {
 	KeyRef ref;
 	bool known;
@@ -63,7 +64,7 @@ idem_peek(Scope scope, Bytes text, KeyInfo *info)
 	KeyTicket ticket;
 
 	if (!token_decode(&idem_store, text, &ticket) ||
-		!read_key(scope, &ticket.digest, info))
+		!key_lookup(scope, &ticket.digest, info))
 		return false;
 	hash_ticket(&ticket, hash);
 	return secrets_equal(info->status.ticket_hash, hash, TICKET_HASH_BYTES);
@@ -74,7 +75,7 @@ idem_lookup(Scope scope, Bytes namespace, Bytes key, KeyInfo *info)
 {
 	KeyDigest digest = key_digest(namespace, key);
 
-	return read_key(scope, &digest, info);
+	return key_lookup(scope, &digest, info);
 }
 
 Bytes
@@ -143,7 +144,9 @@ Store idem_store = {
 					 [METRIC_REPLAYED] = "replayed",
 					 [METRIC_BUSY] = "busy",
 					 [METRIC_EVICTED] = "evicted",
-					 [METRIC_UNCORRELATED] = "uncorrelated"},
+					 [METRIC_UNCORRELATED] = "uncorrelated",
+					 [METRIC_ABANDONED] = "abandoned",
+					 [METRIC_EXPIRED_UNRESOLVED] = "expired_unresolved"},
 	.ticket_tag = 'i',
 	.ticket_bytes = sizeof(KeyTicket),
 	.reserved_part = 1.0 / 128,
@@ -167,6 +170,7 @@ idempotency_init(void)
 						"How long a committed reservation may stay in flight.",
 						&idem_lease, 15 * MS_PER_MINUTE);
 	room_init();
+	unresolved_init();
 	launcher_add_job(keys_rewrite_early);
 	launcher_add_job(receipts_remove_expired);
 }

@@ -14,6 +14,8 @@ enum
 	METRIC_BUSY,
 	METRIC_EVICTED,
 	METRIC_UNCORRELATED,
+	METRIC_ABANDONED,
+	METRIC_EXPIRED_UNRESOLVED,
 
 	/* Not shown in stats. */
 	METRIC_EVICTABLE_KEYS,
@@ -77,6 +79,12 @@ typedef struct KeyStatus
 	bool kept_open; /* by idem_hold */
 } KeyStatus;
 
+static inline bool
+is_answered(const KeyStatus *status)
+{
+	return status->phase == PHASE_DONE || status->phase == PHASE_FAILED;
+}
+
 /* A private copy of a key. */
 typedef struct KeyInfo
 {
@@ -131,7 +139,11 @@ typedef enum ChangeResult
 	CHANGE_MADE,
 	CHANGE_DECLINED, /* the ticket may still answer, but may not do this */
 	CHANGE_ANSWERED, /* this ticket has answered already */
-	CHANGE_LOST		 /* taken over, released or expired */
+
+	/* The ticket has lost its key, or never had one. */
+	CHANGE_TAKEN_OVER,
+	CHANGE_KEY_UNKNOWN,
+	CHANGE_NO_TICKET
 } ChangeResult;
 
 extern Store idem_store;
@@ -152,7 +164,7 @@ extern ChangeResult idem_change(Scope scope, Bytes ticket, const Change *change,
 								KeyInfo *result);
 extern void idem_complete(Scope scope, Bytes ticket, Bytes reply);
 extern bool idem_forget(Scope scope, Bytes namespace, Bytes key);
-extern compat_noreturn void report_key_lost(void);
+extern compat_noreturn void report_key_lost(ChangeResult why);
 
 /* envelope.c */
 typedef struct Interception

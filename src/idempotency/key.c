@@ -156,9 +156,12 @@ create_record(KeyRef *ref)
 		return NULL;
 	key = cache_create(&ref->base, sizeof(Key));
 	if (key == NULL)
+	{
 		store_shrink(&idem_store, my_account);
-	else
-		store_count(&idem_store, METRIC_ENTRIES, 1);
+		return NULL;
+	}
+	store_count(&idem_store, METRIC_ENTRIES, 1);
+	entry_mark(ref->base.part, &key->cached.entry, 1);
 	return key;
 }
 
@@ -218,11 +221,14 @@ key_blocks(const Partition *part, const Key *key)
 		   blob_blocks(part->arena, key->public.answer);
 }
 
+/* A key is marked for idem_unresolved at all times but while it rests, answered. */
 static void
 count_evictable(Partition *part, const Key *key, int64 change)
 {
 	store_count(&idem_store, METRIC_EVICTABLE_KEYS, change);
 	part->evictable_blocks += change * key_blocks(part, key);
+	if (is_answered(&key->public.status))
+		entry_mark(part, &key->cached.entry, (int) -change);
 }
 
 static void
@@ -268,6 +274,7 @@ key_destroy(Partition *part, Key *key)
 	blob_free(part->arena, &key->public.labels);
 	blob_free(part->arena, &key->public.answer);
 	store_shrink(&idem_store, key->cached.entry.account);
+	entry_mark(part, &key->cached.entry, -1);
 	cache_destroy(part, &key->cached);
 	store_count(&idem_store, METRIC_ENTRIES, -1);
 }
@@ -284,6 +291,9 @@ key_timer_fired(Partition *part, Timer *timer)
 		key_schedule(part, key);
 		return;
 	}
+	key_unschedule(part, key);
+	if (unlikely(!is_answered(&key->public.status)))
+		count_unresolved_key(key, part->now);
 	age(&key->public.status, part->now);
 	if (key->public.status.phase == PHASE_UNKNOWN)
 		key_destroy(part, key);

@@ -148,6 +148,14 @@ extern void key_destroy(Partition *part, Key *key);
 extern void key_timer_fired(Partition *part, Timer *timer);
 extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
 
+/* idempotency.c */
+extern bool key_lookup(Scope scope, const KeyDigest *digest, KeyInfo *info);
+
+/* unresolved.c */
+extern void unresolved_init(void);
+extern void count_unresolved_key(const Key *key, TimestampTz now);
+extern void count_unresolved_receipt(const KeyStatus *status, TimestampTz as_of);
+
 /* room.c */
 extern void room_init(void);
 extern void unlock_and_make_room(KeyRef *ref, size_t needed);

@@ -40,7 +40,8 @@ typedef enum Column
 enum
 {
 	BY_KEY,
-	BY_EXPIRY
+	BY_EXPIRY,
+	UNRESOLVED_BY_EXPIRY
 };
 
 static const ColumnSpec columns[NUM_COLUMNS] = {{"key_hash", UUIDOID},
@@ -60,8 +61,12 @@ static const ColumnSpec columns[NUM_COLUMNS] = {{"key_hash", UUIDOID},
 												{"reply", JSONBOID},
 												{"error", TEXTOID}};
 
+static const IndexFilter unresolved = {COLUMN_STATE, {"in_flight", "abandoned"}};
+
 static const IndexSpec indexes[] = {
-	[BY_KEY] = {1, {COLUMN_KEY_HASH}}, [BY_EXPIRY] = {1, {COLUMN_EXPIRES_AT}}};
+	[BY_KEY] = {1, {COLUMN_KEY_HASH}},
+	[BY_EXPIRY] = {1, {COLUMN_EXPIRES_AT}},
+	[UNRESOLVED_BY_EXPIRY] = {1, {COLUMN_EXPIRES_AT}, &unresolved}};
 
 TableSpec receipts = {.name = "idem_receipts",
 					  .columns = columns,
@@ -199,16 +204,53 @@ form_row(const KeyDigest *digest, const KeyInfo *info, Row *row)
 	row_add_bytes(row, failed ? info->answer : NO_BYTES);
 }
 
+/* Enough of the scan's row to count it by, even if it is damaged. */
+static KeyStatus
+glance_at_row(Table *table)
+{
+	Bytes state = own_table_bytes(table, COLUMN_STATE);
+	KeyStatus status = {.phase = PHASE_DONE};
+	bool no_ttl;
+	Datum ttl;
+
+	if (!index_filter_admits(&unresolved, state))
+		return status;
+	status.phase = PHASE_ABANDONED;
+	status.deadline = own_table_int(table, COLUMN_EXPIRES_AT, DT_NOBEGIN);
+	ttl = own_table_datum(table, COLUMN_TTL, &no_ttl);
+	if (!no_ttl && IS_VALID_TIMESTAMP(status.deadline) &&
+		bytes_equal(state, bytes_of_cstring(phase_names[PHASE_IN_FLIGHT])))
+	{
+		status.phase = PHASE_IN_FLIGHT;
+		status.ttl = interval_duration(DatumGetIntervalP(ttl));
+		status.deadline -= status.ttl;
+	}
+	return status;
+}
+
+/* Deletes the scan's row.  Time stands still for a key from when it is claimed. */
+static bool
+delete_row(Table *table, bool wait, TimestampTz as_of)
+{
+	KeyStatus status = glance_at_row(table);
+	bool deleted = own_table_delete(table, wait);
+
+	if (deleted && !is_answered(&status))
+		count_unresolved_receipt(&status, as_of);
+	return deleted;
+}
+
 /*
  * Not an update: a logical subscriber would skip that if its own sweeper had removed
  * the old row.  A new expiry needs new index entries anyway.
  */
 static void
-replace_row(Table *table, const KeyDigest *digest, const KeyInfo *info, bool may_exist)
+replace_row(Table *table, const KeyDigest *digest, const KeyInfo *info, bool may_exist,
+			TimestampTz claimed_at)
 {
 	Row row = {0};
 
-	while (may_exist && find_row(table, digest) && !own_table_delete(table, true))
+	while (may_exist && find_row(table, digest) && !delete_row(table, true, claimed_at))
 		CHECK_FOR_INTERRUPTS();
 	if (info == NULL)
 		return;
@@ -218,7 +260,8 @@ replace_row(Table *table, const KeyDigest *digest, const KeyInfo *info, bool may
 
 /* Makes the key's row say this, or deletes it if info is NULL.  Runs at pre-commit. */
 void
-receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info, bool may_exist)
+receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info, bool may_exist,
+			  TimestampTz claimed_at)
 {
 	Table table;
 
@@ -231,7 +274,7 @@ receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info, bool ma
 		/* TOAST needs a snapshot, and none is active by now. */
 		PushActiveSnapshot(GetTransactionSnapshot());
 		own_table_open(&table, &receipts, RowExclusiveLock);
-		replace_row(&table, digest, info, may_exist);
+		replace_row(&table, digest, info, may_exist, claimed_at);
 		own_table_close(&table);
 		PopActiveSnapshot();
 	}
@@ -257,6 +300,34 @@ receipt_remove_unclaimed(const KeyDigest *digest, const KeyStatus *seen)
 		own_table_delete(&table, true);
 	own_table_close(&table);
 	return removed;
+}
+
+/* Adds the digests of the receipts that have no answer, and have not expired. */
+void
+receipts_sort_unresolved(Tuplesortstate *digests)
+{
+	ScanKeyData key;
+	Table table;
+
+	own_table_open(&table, &receipts, AccessShareLock);
+	recheck_scope();
+	ScanKeyInit(&key, 1, BTGreaterStrategyNumber, F_TIMESTAMPTZ_GT,
+				TimestampTzGetDatum(GetCurrentTimestamp()));
+	own_table_scan(&table,
+				   OidIsValid(table.shape.scanned_indexes[UNRESOLVED_BY_EXPIRY])
+					   ? UNRESOLVED_BY_EXPIRY
+					   : BY_EXPIRY,
+				   SnapshotSelf, &key, 1);
+	while (own_table_next(&table, ForwardScanDirection))
+	{
+		bool isnull;
+		Datum digest = own_table_datum(&table, COLUMN_KEY_HASH, &isnull);
+
+		if (index_filter_admits(&unresolved, own_table_bytes(&table, COLUMN_STATE)))
+			tuplesort_putdatum(digests, digest, isnull);
+		CHECK_FOR_INTERRUPTS();
+	}
+	own_table_close(&table);
 }
 
 /* The expiry in the scan's index entry, whose row may be long dead. */
@@ -300,6 +371,7 @@ receipts_remove_expired(TimestampTz *next)
 	if (!own_table_try_lock(&receipts, RowExclusiveLock))
 		return false;
 
+	store_sweep(&idem_store);
 	own_table_open(&table, &receipts, RowExclusiveLock);
 	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
 				TimestampTzGetDatum(start));
@@ -317,7 +389,7 @@ receipts_remove_expired(TimestampTz *next)
 		if (expiry > now || (expiry > start ? ++nvisited : ndeleted) >= ROWS_PER_BATCH)
 			*next = expiry;
 		else if (index_fetch_heap(table.scan, table.row) && !row_is_early(&table))
-			ndeleted += own_table_delete(&table, false);
+			ndeleted += delete_row(&table, false, now);
 		CHECK_FOR_INTERRUPTS();
 	}
 	own_table_close(&table);

@@ -5,6 +5,8 @@
 #ifndef MORPHREG_RECEIPT_H
 #define MORPHREG_RECEIPT_H
 
+#include "utils/tuplesort.h"
+
 #include "idempotency/key.h"
 
 extern TableSpec receipts;
@@ -12,8 +14,9 @@ extern TableSpec receipts;
 extern TimestampTz receipt_expiry(const KeyStatus *status);
 extern bool receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info);
 extern void receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info,
-						  bool may_exist);
+						  bool may_exist, TimestampTz claimed_at);
 extern bool receipt_remove_unclaimed(const KeyDigest *digest, const KeyStatus *seen);
+extern void receipts_sort_unresolved(Tuplesortstate *digests);
 extern bool receipts_remove_expired(TimestampTz *next);
 
 #endif

@@ -32,6 +32,7 @@ remove_waiter(void)
 
 	walked_list_delete(part, &waiter->link);
 	pool->queue->nwaiters--;
+	pool->queue->counters.waited += Max(part->now - waiter->since, 0);
 	pool->queue->npromised_waiters -= waiter->has_promise;
 	blob_free(part->arena, &waiter->labels);
 	block_free(part->arena, waiter, my_account);
@@ -193,6 +194,7 @@ open_session(const PoolRef *ref, const Applicant *applicant, const Reading *read
 	}
 	session_start(ref->base.part, session, slot, ids_next());
 	store_count(&pool_store, METRIC_OPENED, 1);
+	ref->pool->queue->counters.opened++;
 	if (is_shared)
 		wake_branch(ref->pool, applicant->branch);
 	return session;
@@ -242,6 +244,7 @@ refuse(const PoolRef *ref, const Applicant *applicant, const Reading *reading,
 		return false;
 	*opening = (Opening){.outcome = OPEN_EXHAUSTED, .refusal = *reading};
 	store_count(&pool_store, METRIC_EXHAUSTED, 1);
+	ref->pool->queue->counters.exhausted++;
 	return true;
 }
 

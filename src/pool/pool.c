@@ -81,7 +81,7 @@ Store pool_store = {
 					 [METRIC_OPENED] = "opened",
 					 [METRIC_EXHAUSTED] = "exhausted"},
 	.purge = purge,
-	.timer_fired = {[TIMER_LEASE] = ticket_lapse, [TIMER_RESUME] = queue_resume},
+	.timer_fired = {[TIMER_LEASE] = session_lapse, [TIMER_RESUME] = queue_resume},
 	.ticket_tag = 'p',
 	.ticket_bytes = sizeof(TicketKey),
 	.lease_moved = session_lease_moved,

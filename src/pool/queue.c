@@ -95,11 +95,13 @@ request_precedes(const Queue *queue, int64 arrival)
 
 /* For one that starts, or whose ticket has ended. */
 void
-request_leave(Partition *part, Request *request)
+request_leave(Partition *part, Ticket *ticket)
 {
+	Request *request = (Request *) session_of(ticket);
 	Queue *queue = request->session.pool->queue;
 
 	step_out(queue, request);
+	queue->counters.waited += Max(part->now - ((PoolTicket *) ticket)->since, 0);
 	ids_promise(-1);
 	store_count(&pool_store, METRIC_WAITING, -1);
 	if (--queue->nrequests > 0)
@@ -141,11 +143,12 @@ start(Partition *part, Request *request)
 	Ticket *ticket = ticket_of(request);
 
 	session_start(part, &request->session, NULL, ids_next());
-	request_leave(part, request);
+	request_leave(part, ticket);
 	request->cutoff = leases_cutoff(part);
 	ticket->queued = false;
 	((PoolTicket *) ticket)->since = part->now;
 	store_count(&pool_store, METRIC_OPENED, 1);
+	request->session.pool->queue->counters.opened++;
 	if (ticket->watched)
 		wake_watchers(channel_of(ticket), AT_ONCE);
 }

@@ -68,6 +68,25 @@ read_definition(Table *table, Bytes identity, Snapshot snapshot)
 					.defined = true};
 }
 
+/* In the order of the table's index.  NULL stands for both ends. */
+Bytes
+next_defined_identity(Bytes after)
+{
+	Bytes identity = NO_BYTES;
+	ScanKeyData key;
+	Table table;
+
+	own_table_open(&table, &pools, AccessShareLock);
+	recheck_scope();
+	if (after.data != NULL)
+		ScanKeyInit(&key, 1, BTGreaterStrategyNumber, F_TEXT_GT, bytes_to_datum(after));
+	own_table_scan(&table, 0, SnapshotSelf, &key, after.data != NULL);
+	if (own_table_next(&table, ForwardScanDirection))
+		identity = bytes_copy(own_table_bytes(&table, COLUMN_IDENTITY));
+	own_table_close(&table);
+	return identity;
+}
+
 /* Others will go by it, so it leaves out this transaction's edits. */
 static void
 read_committed_definition(CacheRef *base, Table *table)

@@ -66,6 +66,15 @@ typedef struct Draft
 	TimestampTz dropped_at; /* 0 unless it has dropped the pool, if only for a while */
 } Draft;
 
+/* For pool_stats.  They count from when the pool came into memory. */
+typedef struct PoolCounters
+{
+	int64 opened;
+	int64 exhausted;
+	int64 lapsed;
+	Duration waited; /* by those who have left the queue */
+} PoolCounters;
+
 /* Everybody who waits for a pool's room, or has been promised some. */
 typedef struct Queue
 {
@@ -76,6 +85,7 @@ typedef struct Queue
 	int32 nwaiters;
 	int32 npromised_waiters;
 	int32 npromises;
+	int32 ndependents;
 	int32 nrequests;		   /* that are queued, oversize or not */
 	pairingheap_node *by_turn; /* the root is the next request to be served */
 	pairingheap_node *newest;  /* or any other in that heap, or NULL */
@@ -83,6 +93,7 @@ typedef struct Queue
 	int64 arrivals;			   /* numbers waiters and requests alike */
 	Timer resume; /* armed while requests whose turn has come are unserved */
 	bool watched; /* for the sake of a request */
+	PoolCounters counters;
 } Queue;
 
 /*
@@ -271,7 +282,7 @@ extern bool queue_catch_up(Partition *part, Pool *pool);
 extern void queue_serve(Partition *part, Pool *pool);
 extern void queue_resume(Partition *part, Timer *timer);
 extern void queue_clear(Partition *part, Pool *pool);
-extern void request_leave(Partition *part, Request *request);
+extern void request_leave(Partition *part, Ticket *ticket);
 extern void session_sight(Partition *part, Ticket *ticket, Sighting *sighting);
 
 /* durable.c */
@@ -318,6 +329,7 @@ extern void pool_tidy(Partition *part, Pool *pool);
 extern void pool_forget_slots(Partition *part, Pool *pool);
 extern void pool_apply_limits(Partition *part, Pool *pool);
 extern void pool_let_go(Partition *part, Pool *pool);
+extern Bytes next_defined_identity(Bytes after);
 extern Limits read_definition(Table *table, Bytes identity, Snapshot snapshot);
 extern void write_definition(Table *table, Bytes identity, Limits limits);
 
@@ -341,6 +353,7 @@ extern Session *session_to_resume(Partition *part, Pool *pool, Bytes branch,
 extern Session *session_alloc(Partition *part, Pool *pool, SessionKind kind,
 							  Bytes name);
 extern void session_start(Partition *part, Session *session, Slot *slot, int64 fence);
+extern void session_lapse(Partition *part, Timer *lease);
 extern void session_lease_moved(Partition *part, Ticket *ticket);
 extern void session_ticket_gone(Partition *part, Ticket *ticket);
 extern bool pool_has_live_ticket(Pool *pool);

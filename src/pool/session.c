@@ -201,6 +201,13 @@ session_stop(Partition *part, Session *session, bool was_returned)
 }
 
 void
+session_lapse(Partition *part, Timer *lease)
+{
+	session_of(record_of(Ticket, lease, lease))->pool->queue->counters.lapsed++;
+	ticket_lapse(part, lease);
+}
+
+void
 session_lease_moved(Partition *part, Ticket *ticket)
 {
 	Session *session = session_of(ticket);
@@ -225,7 +232,7 @@ session_ticket_gone(Partition *part, Ticket *ticket)
 		!cache_is_current(&pool_cache, &pool->cached))
 		pool->committed.size = SIZE_UNREAD;
 	if (ticket->queued)
-		request_leave(part, (Request *) session);
+		request_leave(part, ticket);
 	else
 		session_stop(part, session, ticket->state == TICKET_RETURNED);
 	entry_destroy(part, &session->entry);

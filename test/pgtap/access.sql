@@ -6,7 +6,7 @@ CREATE TABLE levels (rank int, level text, objects text[]);
 INSERT INTO levels VALUES
     (0, 'none', '{advisory_key, thread_key, chain_name, ring_admissions, pool_describe,
         check_install}'),
-    (1, 'monitor', '{stats, stats_rows, idem_status}'),
+    (1, 'monitor', '{stats, stats_rows, idem_status, pool_stats, pool_stats_rows}'),
     (2, 'user', '{renew, guard, watch, pool_enqueue, pool_sessions_rows_2, pool_holds_rows_2,
         instance_acquire, instance_attach, instance_create, instance_settle, instance_promote,
         instance_unfile, instance_update, instance_release, instance_find, instance_lookup,
@@ -23,6 +23,7 @@ INSERT INTO levels VALUES
         pool_holds_rows, pool_placements, pool_placements_rows, pool_nodes, pool_nodes_rows}'),
     (3, 'admin', '{reset, idem_forget, instance_evict, pool_evict, instances, instances_rows,
         instances_rows_2, rings, rings_rows, rates, rates_rows, idem_keys, idem_keys_rows,
+        idem_unresolved, idem_unresolved_rows,
         tracked_records, tracked_tables, chain_erasures, chain_check_table, chain_track,
         chain_untrack, chain_capture, chain_redact, chain_prune, chain_build_trees}'),
     (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts, leases,

@@ -192,6 +192,8 @@ SELECT bag_has('SELECT name, columns FROM relations', $$VALUES
      'weight, application_name'),
     ('pool_holds', 'identity, state, position, node, run, branch, pid, since, hold, '
                    'priority, weight'),
+    ('idem_unresolved', 'namespace, key, state, kind, attempt, reserved_at, expires_at'),
+    ('pool_stats', 'identity, capacity, in_use, waiting, held, opened, exhausted, lapsed, wait_seconds, oldest_wait_seconds'),
     ('pool_nodes', 'node, run, state, identity, resume_bytes, surfaced_at, asked_at'),
     ('pool_placements', 'identity, node, run, branch, since, expires_at')$$,
     'and so are the columns of tables and views');

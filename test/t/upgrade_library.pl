@@ -12,9 +12,15 @@ use Test::More;
 my $source = $ENV{MORPHREG_RELEASE_SOURCE} or plan skip_all => 'run by make test-release';
 my ($version) = slurp_file("$source/morphreg.control") =~ /^default_version = '(.*)'/m;
 
+my $ended = '> DETAIL:  The ticket has ended. Most likely it was given back, evicted or rolled back,'
+  . ' or its connection or transaction is over.';
+
 # Results that have been corrected since, as 'FILE: WHAT' => 'the reason'. WHAT is the
 # description of a pgTAP assertion, or a line that pg_regress's diff removes or adds.
 my %excused = (
+	'sql/idem.sql: > DETAIL:  The key was already answered with this ticket.' => 'MR001 now says why',
+	"sql/directory.sql: $ended" => 'likewise',
+	"sql/pool.sql: $ended" => 'likewise',
 	q{sql/chain.sql: < HINT:  Use one of 'event', 'memory'.} => 'there are named chains now',
 	q{sql/chain.sql: > HINT:  Use 'event', 'memory', or a name with a dot in it.} => 'likewise',
 	'test/pgtap/ring_resolve.sql: a reference is measured in characters' => 'two Han characters are now enough',

@@ -56,7 +56,8 @@ morphreg_guard(PG_FUNCTION_ARGS)
 						"Answer the key in the transaction that does the work.");
 	ticket = store ? ticket_lock(store, scope, text, &part) : NULL;
 	if (ticket == NULL)
-		report_ticket_ended("Roll back, and take a new ticket before writing again.");
+		report_ticket_ended(why_ticket_ended(store, scope, text),
+							"Roll back, and take a new ticket before writing again.");
 	queued = ticket->queued;
 	if (!queued)
 		guard_ticket(ticket);

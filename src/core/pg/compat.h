@@ -26,12 +26,16 @@
 	linitial_node(RTEPermissionInfo, (query)->rteperminfos)
 #define COMPAT_PERMISSION_PARAMETERS List *range_table, List *rights, bool report
 #define COMPAT_PERMISSION_ARGUMENTS range_table, rights, report
+#define compat_tuplesort_getdatum(sort, value, isnull)                                 \
+	tuplesort_getdatum(sort, true, true, value, isnull, NULL)
 #else
 #define compat_may_execute(function)                                                   \
 	pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE)
 #define compat_target_rights(query) linitial_node(RangeTblEntry, (query)->rtable)
 #define COMPAT_PERMISSION_PARAMETERS List *range_table, bool report
 #define COMPAT_PERMISSION_ARGUMENTS range_table, report
+#define compat_tuplesort_getdatum(sort, value, isnull)                                 \
+	tuplesort_getdatum(sort, true, value, isnull, NULL)
 #endif
 
 /* Backends are numbered from 0 to MaxBackends - 1. */

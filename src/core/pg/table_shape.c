@@ -10,6 +10,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_operator.h"
 #include "catalog/pg_trigger.h"
 #include "commands/defrem.h"
 #include "commands/trigger.h"
@@ -17,6 +18,7 @@
 #include "rewrite/prs2lock.h"
 #include "rewrite/rewriteDefine.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -161,14 +163,46 @@ map_columns(Relation relation, const TableSpec *spec, TableShape *shape)
 										   quote_identifier(NameStr(added->attname)))));
 }
 
+bool
+index_filter_admits(const IndexFilter *filter, Bytes value)
+{
+	return bytes_equal(value, bytes_of_cstring(filter->values[0])) ||
+		   bytes_equal(value, bytes_of_cstring(filter->values[1]));
+}
+
+/* With no filter: has it no predicate? */
+static bool
+has_filter(Relation index, const IndexFilter *filter, const TableShape *shape)
+{
+	List *predicate;
+	ScalarArrayOpExpr *test;
+	Var *column;
+	Const *values;
+
+	if (heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL))
+		return filter == NULL;
+	predicate = filter ? RelationGetIndexPredicate(index) : NIL;
+	if (list_length(predicate) != 1 || !IsA(linitial(predicate), ScalarArrayOpExpr))
+		return false;
+	test = linitial(predicate);
+	column = linitial(test->args);
+	values = lsecond(test->args);
+	return test->useOr && test->opno == TextEqualOperator &&
+		   get_collation_isdeterministic(test->inputcollid) && IsA(column, Var) &&
+		   column->varattno == shape->attnums[filter->column] && IsA(values, Const) &&
+		   !values->constisnull &&
+		   strcmp(OidOutputFunctionCall(F_ARRAY_OUT, values->constvalue),
+				  psprintf("{%s,%s}", filter->values[0], filter->values[1])) == 0;
+}
+
 /* A B-tree on plain columns, whose entries need nothing from the executor. */
 static bool
-is_simple_index(Relation index)
+is_simple_index(Relation index, const IndexFilter *filter, const TableShape *shape)
 {
 	return index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisready &&
 		   index->rd_index->indimmediate && !index->rd_index->indisexclusion &&
 		   heap_attisnull(index->rd_indextuple, Anum_pg_index_indexprs, NULL) &&
-		   heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL);
+		   has_filter(index, filter, shape);
 }
 
 static bool
@@ -176,7 +210,7 @@ index_serves(Relation index, const TableSpec *spec, int number, const TableShape
 {
 	const IndexSpec *wanted = &spec->indexes[number];
 	Form_pg_index form = index->rd_index;
-	bool serves = is_simple_index(index) && form->indisvalid &&
+	bool serves = is_simple_index(index, wanted->filter, shape) && form->indisvalid &&
 				  form->indnkeyatts == wanted->ncolumns &&
 				  (form->indisunique || number > 0);
 
@@ -236,18 +270,26 @@ map_indexes(Relation relation, const TableSpec *spec, TableShape *shape)
 	foreach (cell, RelationGetIndexList(relation))
 	{
 		Relation index = index_open(lfirst_oid(cell), AccessShareLock);
+		const IndexFilter *filter = NULL;
 
-		simple &= is_simple_index(index) && shape->nindexes < MAX_TABLE_INDEXES;
-		if (simple)
-			shape->all_indexes[shape->nindexes++] = lfirst_oid(cell);
 		for (int i = 0; i < spec->nindexes; i++)
 			if (!OidIsValid(shape->scanned_indexes[i]) &&
 				index_serves(index, spec, i, shape))
+			{
 				shape->scanned_indexes[i] = lfirst_oid(cell);
+				filter = spec->indexes[i].filter;
+			}
+		simple &= is_simple_index(index, filter, shape) &&
+				  shape->nindexes < MAX_TABLE_INDEXES;
+		if (simple)
+		{
+			shape->filters[shape->nindexes] = filter;
+			shape->all_indexes[shape->nindexes++] = lfirst_oid(cell);
+		}
 		index_close(index, AccessShareLock);
 	}
 	for (int i = 0; i < spec->nindexes; i++)
-		if (!OidIsValid(shape->scanned_indexes[i]))
+		if (!OidIsValid(shape->scanned_indexes[i]) && spec->indexes[i].filter == NULL)
 			refuse_missing_index(relation, spec, i);
 	return !simple;
 }

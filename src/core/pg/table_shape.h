@@ -24,11 +24,19 @@ typedef struct ColumnSpec
 	Oid type;
 } ColumnSpec;
 
+/* The predicate "column IN (values)", on a column of text. */
+typedef struct IndexFilter
+{
+	int column;
+	const char *values[2];
+} IndexFilter;
+
 /* A B-tree that the code scans.  It is known by its columns, whatever its name. */
 typedef struct IndexSpec
 {
 	int ncolumns;
 	int columns[5];
+	const IndexFilter *filter; /* for a partial one, which the table may be without */
 } IndexSpec;
 
 typedef struct TableShape
@@ -36,6 +44,7 @@ typedef struct TableShape
 	AttrNumber attnums[ROW_MAX_COLUMNS];	/* of the spec's columns */
 	Oid scanned_indexes[MAX_TABLE_INDEXES]; /* the spec's */
 	Oid all_indexes[MAX_TABLE_INDEXES];		/* complete only if direct_writes is set */
+	const IndexFilter *filters[MAX_TABLE_INDEXES]; /* of each of those */
 	int nindexes;
 	uint32 direct_writes; /* commands for which the executor has nothing to add */
 } TableShape;
@@ -68,6 +77,7 @@ extern List *own_tables;
 
 extern void own_table_register(TableSpec *spec);
 extern Oid own_table_oid(const TableSpec *spec);
+extern bool index_filter_admits(const IndexFilter *filter, Bytes value);
 extern TableShape table_shape(Relation relation, TableSpec *spec);
 extern bool is_append_only_trigger(const Trigger *trigger, const TableSpec *spec);
 extern void refuse_interference(Relation relation, CmdType command);

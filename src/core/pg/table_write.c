@@ -186,6 +186,14 @@ insert_into_index(Table *table, Oid oid, TupleTableSlot *slot)
 	index_close(index, NoLock);
 }
 
+static bool
+passes_filter(const Row *row, const IndexFilter *filter)
+{
+	return filter == NULL ||
+		   (!row->nulls[filter->column] &&
+			index_filter_admits(filter, bytes_of_datum(row->values[filter->column])));
+}
+
 /* False, with nothing written, if the row breaks a NOT NULL constraint. */
 static bool
 insert_directly(Table *table, const Row *row)
@@ -208,7 +216,8 @@ insert_directly(Table *table, const Row *row)
 	{
 		simple_table_tuple_insert(table->relation, ExecStoreVirtualTuple(slot));
 		for (int i = 0; i < table->shape.nindexes; i++)
-			insert_into_index(table, table->shape.all_indexes[i], slot);
+			if (passes_filter(row, table->shape.filters[i]))
+				insert_into_index(table, table->shape.all_indexes[i], slot);
 	}
 	ExecDropSingleTupleTableSlot(slot);
 	return valid;

@@ -18,6 +18,7 @@
 typedef struct BucketLine
 {
 	slock_t mutex;
+	uint16 nmarked; /* see entry_mark() */
 	BlockRef heads[BUCKETS_PER_LINE];
 } BucketLine;
 

@@ -236,6 +236,23 @@ entry_note_change(Partition *part, const Entry *entry)
 	++*changes_of(part, entry->tag);
 }
 
+/*
+ * Marks an entry (1) or takes the mark off (-1), for walk_marked_entries().  Only its
+ * line of buckets keeps count, so the caller must know which of its entries are marked.
+ */
+void
+entry_mark(Partition *part, const Entry *entry, int change)
+{
+	BucketLine *line =
+		record_of(BucketLine, mutex, (void *) bucket_of(part->store, entry->tag).mutex);
+
+	AssertLocked(part);
+	SpinLockAcquire(&line->mutex);
+	Assert(line->nmarked + change >= 0);
+	line->nmarked += change;
+	SpinLockRelease(&line->mutex);
+}
+
 static int
 filter_entry(const void *item, const void *arg)
 {
@@ -253,5 +270,14 @@ walk_entries(Store *store, uint8 kind, Scope pattern, Walker walker)
 {
 	HashedName wanted = {.space = pattern, .kind = kind};
 
-	walk_buckets(store, &store->entries, filter_entry, &wanted, walker);
+	walk_buckets(store, &store->entries, filter_entry, &wanted, false, walker);
+}
+
+/* The same, for the marked ones and their neighbours.  It does not touch the rest. */
+void
+walk_marked_entries(Store *store, uint8 kind, Scope pattern, Walker walker)
+{
+	HashedName wanted = {.space = pattern, .kind = kind};
+
+	walk_buckets(store, &store->entries, filter_entry, &wanted, true, walker);
 }

@@ -37,11 +37,13 @@ extern Bytes entry_copy_name(Partition *part, const Entry *entry);
 extern int64 entry_blocks(const Store *store, size_t size, size_t name_len);
 extern uint32 entry_changes(Partition *part, const HashedName *name);
 extern void entry_note_change(Partition *part, const Entry *entry);
+extern void entry_mark(Partition *part, const Entry *entry, int change);
 
 /* With none locked. */
 extern Partition *next_partition_with(Store *store, const HashedName *name,
 									  const Partition *after);
 extern void walk_entries(Store *store, uint8 kind, Scope pattern, Walker walker);
+extern void walk_marked_entries(Store *store, uint8 kind, Scope pattern, Walker walker);
 
 /* For a name that has a record in each partition: they must not share a bucket. */
 static inline HashedName

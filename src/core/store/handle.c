@@ -107,5 +107,5 @@ filter_handle(const void *item, const void *kind)
 void
 walk_handles(Store *store, HandleKind kind, Walker walker)
 {
-	walk_buckets(store, &store->handles, filter_handle, &kind, walker);
+	walk_buckets(store, &store->handles, filter_handle, &kind, false, walker);
 }

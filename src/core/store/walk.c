@@ -167,7 +167,7 @@ walk_bucket(Store *store, Bucket bucket, ItemFilter filter, const void *arg,
  */
 void
 walk_buckets(Store *store, const Buckets *buckets, ItemFilter filter,
-			 const void *filter_arg, Walker walker)
+			 const void *filter_arg, bool marked_only, Walker walker)
 {
 	BucketLine *end = buckets->lines + buckets->count / BUCKETS_PER_LINE;
 
@@ -175,6 +175,8 @@ walk_buckets(Store *store, const Buckets *buckets, ItemFilter filter,
 		return;
 	for (BucketLine *line = buckets->lines; line < end; line++)
 	{
+		if (marked_only && line->nmarked == 0)
+			continue;
 		for (int i = 0; i < BUCKETS_PER_LINE; i++)
 			if (line->heads[i] != 0 &&
 				!walk_bucket(store, (Bucket){&line->mutex, &line->heads[i]}, filter,

@@ -26,7 +26,7 @@ typedef int (*ItemFilter)(const void *item, const void *arg);
 extern void walk_init(void);
 extern void walk_list(Partition *part, dlist_head *list, Walker walker);
 extern void walk_buckets(Store *store, const Buckets *buckets, ItemFilter filter,
-						 const void *filter_arg, Walker walker);
+						 const void *filter_arg, bool marked_only, Walker walker);
 extern void walks_skip(Partition *part, dlist_node *node);
 
 /* Instead of dlist_delete(), for any list that is walked. */

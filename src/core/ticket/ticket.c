@@ -12,6 +12,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "common/pg_prng.h"
+#include "utils/timestamp.h"
 
 #include "core/store/watch.h"
 #include "core/ticket/ticket.h"
@@ -20,41 +22,65 @@
 /* A backend's number takes 18 bits. */
 #define SERIALS_PER_BACKEND (UINT64CONST(1) << 46)
 
+#define LAPSES_REMEMBERED 4093
+
 typedef struct Taker
 {
 	slock_t mutex; /* guards the lists */
 	dlist_head lists[NUM_TAKER_LISTS];
-	uint64 ntickets; /* ever taken under this backend number; its owner's alone */
+
+	/* The first is random, so that a ticket shows whether this start issued it. */
+	uint64 first_serial;
+	uint64
+		ntickets; /* ever taken under this backend number; only its owner writes it */
 } pg_attribute_aligned(PG_CACHE_LINE_SIZE) Taker;
 
 void (*durable_ticket_ended)(Partition *part, Ticket *ticket);
 
 static Taker *takers; /* one for each backend */
 
+/* The ids of some tickets that have lapsed, to explain errors by. */
+static pg_atomic_uint64 *lapses;
+
 static void
 set_up(void *memory, LWLockPadded *locks, void *arg)
 {
+	pg_prng_state prng;
+
+	pg_prng_seed(&prng, (uint64) GetCurrentTimestamp());
 	takers = memory;
 	for (int i = 0; i < MaxBackends; i++)
 	{
 		SpinLockInit(&takers[i].mutex);
 		for (int list = 0; list < NUM_TAKER_LISTS; list++)
 			dlist_init(&takers[i].lists[list]);
+		takers[i].first_serial = pg_prng_uint64(&prng) % SERIALS_PER_BACKEND;
 		takers[i].ntickets = 0;
 	}
+}
+
+static void
+set_up_lapses(void *memory, LWLockPadded *locks, void *arg)
+{
+	lapses = memory;
+	for (int i = 0; i < LAPSES_REMEMBERED; i++)
+		pg_atomic_init_u64(&lapses[i], 0);
 }
 
 void
 ticket_init(void)
 {
 	shmem_add((SharedArea){"morphreg_takers", 0, sizeof(Taker), 0, set_up});
+	shmem_add((SharedArea){"morphreg_lapses", LAPSES_REMEMBERED * sizeof(*lapses), 0, 0,
+						   set_up_lapses});
 }
 
 /* Backends count apart, and in sequence, so that each stays in its own cache lines. */
 uint64
 new_ticket_id(void)
 {
-	uint64 serial = ++takers[compat_my_backend()].ntickets % SERIALS_PER_BACKEND;
+	Taker *me = &takers[compat_my_backend()];
+	uint64 serial = (me->first_serial + me->ntickets++) % SERIALS_PER_BACKEND;
 
 	return compat_my_backend() * SERIALS_PER_BACKEND + serial;
 }
@@ -165,6 +191,35 @@ ticket_lock_by_secret(Store *store, Scope scope, Bytes text, Partition **part)
 	return NULL;
 }
 
+static bool
+was_issued_since_start(uint64 id)
+{
+	uint64 backend = id / SERIALS_PER_BACKEND;
+
+	return backend < (uint64) MaxBackends &&
+		   (id - takers[backend].first_serial) % SERIALS_PER_BACKEND <
+			   takers[backend].ntickets;
+}
+
+/* For a text that names no live ticket: an error's detail.  The store may be NULL. */
+const char *
+why_ticket_ended(const Store *store, Scope scope, Bytes text)
+{
+	TicketKey key;
+	uint64 id;
+
+	if (store == NULL || !token_decode(store, text, &key))
+		return NOT_A_TICKET;
+	if (!was_issued_since_start(key.id))
+		return "The ticket is from before a restart, or from another server, and is not "
+			   "held here.";
+	id = scoped_id(scope, key.id);
+	if (pg_atomic_read_u64(&lapses[id % LAPSES_REMEMBERED]) == id)
+		return "The ticket has lapsed: its lease ran out before it was renewed.";
+	return "The ticket has ended. Most likely it was given back, evicted or rolled back, "
+		   "or its connection or transaction is over.";
+}
+
 static void
 join_set(Ticket *ticket, TicketSet *set)
 {
@@ -235,8 +290,12 @@ ticket_end(Partition *part, Ticket *ticket, TicketState state)
 void
 ticket_lapse(Partition *part, Timer *lease)
 {
+	Ticket *ticket = record_of(Ticket, lease, lease);
+
+	pg_atomic_write_u64(&lapses[ticket->handle.id % LAPSES_REMEMBERED],
+						ticket->handle.id);
 	store_count(part->store, METRIC_LAPSED, 1);
-	ticket_end(part, record_of(Ticket, lease, lease), TICKET_LOST);
+	ticket_end(part, ticket, TICKET_LOST);
 }
 
 void

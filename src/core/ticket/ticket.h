@@ -115,6 +115,7 @@ extern uint64 new_ticket_id(void);
 extern Bytes arg_ticket(FunctionCallInfo fcinfo, int n);
 extern Ticket *ticket_lock_by_secret(Store *store, Scope scope, Bytes text,
 									 Partition **part);
+extern const char *why_ticket_ended(const Store *store, Scope scope, Bytes text);
 extern Ticket *taker_pop(TakerList list, SubTransactionId since, Partition **part);
 extern bool taker_has(TakerList list);
 

@@ -86,9 +86,9 @@ secrets_equal(const uint8 *a, const uint8 *b, size_t len)
 
 /* The ticket itself is never shown. */
 void
-report_ticket_ended(const char *hint)
+report_ticket_ended(const char *detail, const char *hint)
 {
 	ereport(ERROR, (errcode(ERRCODE_TICKET_ENDED),
 					errmsg("the ticket no longer holds what it was given for"),
-					errhint("%s", hint)));
+					errdetail("%s", detail), errhint("%s", hint)));
 }

@@ -98,6 +98,7 @@ detach(Partition *part, WorkNode *node)
 	else if (node->standing == STANDING_HELD)
 	{
 		walked_list_delete(part, &node->hold.link);
+		pool->queue->ndependents--;
 		if (--node->run->nheld == 0)
 			wake_watchers(node->run->channel, AT_ONCE);
 	}
@@ -197,6 +198,7 @@ attach(Partition *part, Pool *pool, const Applicant *applicant, Standing standin
 		else
 		{
 			dlist_push_tail(&pool->queue->dependents, &node->hold.link);
+			pool->queue->ndependents++;
 			node->run->nheld++;
 			wake_watchers(node->run->channel, AT_ONCE);
 		}

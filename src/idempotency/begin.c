@@ -10,6 +10,7 @@
 #include "core/pg/sha256.h"
 #include "core/store/wait.h"
 #include "core/ticket/token.h"
+#include "idempotency/filter.h"
 #include "idempotency/key.h"
 
 /* Enough for a call that only has to evict a key or two. */
@@ -127,6 +128,7 @@ idem_begin(const BeginRequest *request)
 	Claim claim;
 	KeyRef ref;
 
+	filter_prefetch(&ticket.digest);
 	if (request->durable)
 		require_writable(DURABLE_KEYS);
 	given.current = digest_of(request->fingerprint, given.buffers[0]);

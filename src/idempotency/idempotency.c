@@ -12,6 +12,7 @@
 #include "core/durable/launcher.h"
 #include "core/pg/settings.h"
 #include "core/ticket/token.h"
+#include "idempotency/filter.h"
 #include "idempotency/key.h"
 #include "idempotency/receipt.h"
 #include "primitives.h"
@@ -128,6 +129,8 @@ purge(Scope pattern, bool dropped)
 {
 	Purge progress = {dropped, 0};
 
+	if (dropped)
+		filter_forget_database(scope_database(pattern));
 	walk_entries(&idem_store, KIND_KEY, pattern, (Walker){purge_key, &progress});
 	return progress.removed;
 }
@@ -171,6 +174,7 @@ idempotency_init(void)
 						&idem_lease, 15 * MS_PER_MINUTE);
 	room_init();
 	unresolved_init();
+	filter_init();
 	launcher_add_job(keys_rewrite_early);
 	launcher_add_job(receipts_remove_expired);
 }

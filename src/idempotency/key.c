@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "core/store/wait.h"
+#include "idempotency/filter.h"
 #include "idempotency/key.h"
 #include "idempotency/receipt.h"
 
@@ -38,6 +39,13 @@ read_key_row(CacheRef *base, Table *table)
 		receipt_read(table, (const KeyDigest *) base->name.bytes.data, &ref->receipt);
 	if (ref->has_row)
 		ref->receipt_labels = bytes_pack(ref->receipt.labels, NUM_LABELS);
+}
+
+static bool
+rule_out_row(CacheRef *base, Edition edition)
+{
+	((KeyRef *) base)->has_row = false;
+	return filter_rules_out((const KeyDigest *) base->name.bytes.data, edition);
 }
 
 static KeyStatus
@@ -84,7 +92,8 @@ refresh_key(CacheRef *base)
 		key_change_flags(key, 0, KEY_MAY_HAVE_ROW);
 }
 
-const Cache key_cache = {&idem_store, &receipts, read_key_row, refresh_key};
+const Cache key_cache = {&idem_store, &receipts, read_key_row, refresh_key,
+						 rule_out_row};
 
 /* The digest must outlive the reference. */
 void

@@ -7,15 +7,13 @@
  */
 #include "postgres.h"
 
-#include "access/itup.h"
-#include "access/relscan.h"
 #include "catalog/pg_type.h"
-#include "storage/bufmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "core/pg/table.h"
+#include "idempotency/filter.h"
 #include "idempotency/receipt.h"
 
 #define ROWS_PER_BATCH 1000
@@ -156,25 +154,11 @@ read_row(Table *table, KeyInfo *info)
 		copy_column(table, status->phase == PHASE_FAILED ? COLUMN_ERROR : COLUMN_REPLY);
 }
 
-/*
- * Where no key is durable the table has no pages, and asking that is cheaper than an
- * index scan.  Only "yes" is remembered: a restore fills the table behind our back.
- */
-static bool
-may_have_rows(Table *table)
-{
-	static bool had_pages = false;
-
-	if (!had_pages)
-		had_pages = RelationGetNumberOfBlocks(table->relation) > 0;
-	return had_pages;
-}
-
 /* The newest committed row, expired or not, however old the caller's snapshot. */
 bool
 receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info)
 {
-	bool found = may_have_rows(table) && find_row(table, digest);
+	bool found = find_row(table, digest);
 
 	if (found)
 		read_row(table, info);
@@ -256,6 +240,7 @@ replace_row(Table *table, const KeyDigest *digest, const KeyInfo *info, bool may
 		return;
 	form_row(digest, info, &row);
 	own_table_insert(table, &row);
+	filter_add(digest);
 }
 
 /* Makes the key's row say this, or deletes it if info is NULL.  Runs at pre-commit. */
@@ -302,6 +287,27 @@ receipt_remove_unclaimed(const KeyDigest *digest, const KeyStatus *seen)
 	return removed;
 }
 
+/*
+ * Visits so many entries of the primary key, whether or not anybody can see their rows.
+ * Resumes after *last, and moves it on.  False if it has come to the end.
+ */
+bool
+receipts_visit_digests(Table *table, KeyDigest *last, bool resumes, int count,
+					   void (*visit)(const KeyDigest *digest))
+{
+	KeyDigest after = *last;
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTGreaterStrategyNumber, F_UUID_GT, UUIDPGetDatum(&after));
+	own_table_scan_index(table, BY_KEY, &key, resumes);
+	for (; count > 0 && index_getnext_tid(table->scan, ForwardScanDirection); count--)
+	{
+		*last = *DatumGetUUIDP(own_table_index_datum(table));
+		visit(last);
+	}
+	return count == 0;
+}
+
 /* Adds the digests of the receipts that have no answer, and have not expired. */
 void
 receipts_sort_unresolved(Tuplesortstate *digests)
@@ -328,16 +334,6 @@ receipts_sort_unresolved(Tuplesortstate *digests)
 		CHECK_FOR_INTERRUPTS();
 	}
 	own_table_close(&table);
-}
-
-/* The expiry in the scan's index entry, whose row may be long dead. */
-static TimestampTz
-indexed_expiry(IndexScanDesc scan)
-{
-	bool isnull;
-
-	return DatumGetTimestampTz(
-		index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull));
 }
 
 /* A delayed key with no row would be taken for one that somebody has deleted. */
@@ -375,15 +371,13 @@ receipts_remove_expired(TimestampTz *next)
 	own_table_open(&table, &receipts, RowExclusiveLock);
 	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
 				TimestampTzGetDatum(start));
-	own_table_scan(&table, BY_EXPIRY, SnapshotSelf, &key, 1);
-	table.scan->xs_want_itup = true;
-	index_rescan(table.scan, &key, 1, NULL, 0);
+	own_table_scan_index(&table, BY_EXPIRY, &key, 1);
 
 	*next = NEVER;
 	while (*next == NEVER &&
 		   index_getnext_tid(table.scan, ForwardScanDirection) != NULL)
 	{
-		TimestampTz expiry = indexed_expiry(table.scan);
+		TimestampTz expiry = DatumGetTimestampTz(own_table_index_datum(&table));
 
 		/* Among equal expiries, only deleting is progress. */
 		if (expiry > now || (expiry > start ? ++nvisited : ndeleted) >= ROWS_PER_BATCH)

@@ -16,6 +16,8 @@ extern bool receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info);
 extern void receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info,
 						  bool may_exist, TimestampTz claimed_at);
 extern bool receipt_remove_unclaimed(const KeyDigest *digest, const KeyStatus *seen);
+extern bool receipts_visit_digests(Table *table, KeyDigest *last, bool resumes,
+								   int count, void (*visit)(const KeyDigest *digest));
 extern void receipts_sort_unresolved(Tuplesortstate *digests);
 extern bool receipts_remove_expired(TimestampTz *next);
 

@@ -65,9 +65,13 @@ cache_lock(CacheRef *ref)
 		edition = table_edition(ref->cache->table);
 		if (ref->has_read && ref->changes == changes && ref->edition == edition)
 			break;
-		partition_unlock(ref->part);
 		ref->changes = changes;
 		ref->edition = edition;
+		ref->has_read = false;
+		if (ref->record == NULL && ref->cache->rules_out != NULL &&
+			ref->cache->rules_out(ref, edition))
+			break;
+		partition_unlock(ref->part);
 		read_table(ref);
 	}
 

@@ -33,6 +33,10 @@ typedef struct Cache
 	 * destroy it, and set the reference's to NULL.
 	 */
 	void (*refresh)(CacheRef *ref);
+
+	/* Stands in for a reading, under the lock, if it knows that there is no row.  Or
+	 * NULL. */
+	bool (*rules_out)(CacheRef *ref, Edition edition);
 } Cache;
 
 /* One call's view of a name.  The first member of the primitive's own reference. */

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "catalog/objectaccess.h"
+#include "catalog/pg_inherits.h"
 #include "commands/extension.h"
 #include "utils/lsyscache.h"
 
@@ -55,12 +56,18 @@ table_is_being_edited(const TableSpec *table)
 }
 
 static void
+next_edition(int table)
+{
+	pg_atomic_fetch_add_u32(&editions[MyDatabaseId % NUM_SLOTS][table], 1);
+}
+
+static void
 commit_edit(TxnAction *action)
 {
 	Edit *edit = (Edit *) action;
 
 	edit->is_open = false;
-	pg_atomic_fetch_add_u32(&editions[MyDatabaseId % NUM_SLOTS][edit - edits], 1);
+	next_edition((int) (edit - edits));
 	wake_database();
 }
 
@@ -115,14 +122,14 @@ permissions_checked(COMPAT_PERMISSION_PARAMETERS)
 
 /*
  * TRUNCATE and ALTER TABLE, which drops a column as an object of its own.  Our own
- * scripts change only owners.
+ * scripts change only owners.  A partition may have got rows through its parent.
  */
 static void
 object_accessed(ObjectAccessType access, Oid class, Oid object, int subid, void *arg)
 {
 	if (next_access_hook)
 		next_access_hook(access, class, object, subid, arg);
-	if (class == RelationRelationId &&
+	if ((class == RelationRelationId || class == InheritsRelationId) &&
 		(access == OAT_TRUNCATE || (access == OAT_POST_ALTER && !creating_extension) ||
 		 (access == OAT_DROP && subid != 0)))
 		note_if_ours(object);
@@ -147,6 +154,17 @@ note_replicated_edits(void)
 	}
 }
 
+/* Whoever knew that a name has no row must stop knowing it before the row can be seen.
+ */
+static void
+announce_edits(void)
+{
+	note_replicated_edits();
+	for (int table = 0; table < list_length(own_tables); table++)
+		if (unlikely(edits[table].is_open))
+			next_edition(table);
+}
+
 static void
 set_up(void *memory, LWLockPadded *locks, void *arg)
 {
@@ -161,7 +179,7 @@ edits_init(void)
 {
 	shmem_add(
 		(SharedArea){"morphreg_editions", NUM_SLOTS * sizeof(*editions), 0, 0, set_up});
-	txn_listen((TxnListener){.pre_commit = note_replicated_edits});
+	txn_listen((TxnListener){.pre_commit = announce_edits});
 	next_permission_hook = ExecutorCheckPerms_hook;
 	ExecutorCheckPerms_hook = permissions_checked;
 	next_access_hook = object_access_hook;

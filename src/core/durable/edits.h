@@ -7,7 +7,7 @@
 
 #include "core/pg/table_shape.h"
 
-/* Moves with each committed edit of a table in this database. */
+/* Moves just before and just after an edit of a table in this database commits. */
 typedef uint32 Edition;
 
 extern void edits_init(void);

@@ -33,7 +33,7 @@
 #define NAP_MS 2000
 #define VISIT_MS 1000
 #define RESTART_SECONDS 10
-#define MAX_JOBS 4
+#define MAX_JOBS 8
 
 /* Databases that share a slot are visited together. */
 #define NUM_SLOTS 1024

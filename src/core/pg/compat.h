@@ -38,6 +38,12 @@
 	tuplesort_getdatum(sort, true, value, isnull, NULL)
 #endif
 
+#ifdef __GNUC__
+#define compat_prefetch(address) __builtin_prefetch(address)
+#else
+#define compat_prefetch(address) ((void) (address))
+#endif
+
 /* Backends are numbered from 0 to MaxBackends - 1. */
 #if PG_VERSION_NUM >= 170000
 #define compat_my_backend() ((int) MyProcNumber)

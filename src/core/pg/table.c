@@ -9,10 +9,13 @@
  */
 #include "postgres.h"
 
+#include "access/itup.h"
+#include "access/relscan.h"
 #include "access/table.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "core/pg/extension.h"
 #include "core/pg/table.h"
@@ -92,6 +95,24 @@ own_table_scan(Table *table, int index, Snapshot snapshot, ScanKey keys, int nke
 	table->scan =
 		compat_index_beginscan(table->relation, table->index, snapshot, nkeys);
 	index_rescan(table->scan, keys, nkeys, NULL, 0);
+}
+
+/* For a caller that reads index entries with index_getnext_tid(), dead rows' too. */
+void
+own_table_scan_index(Table *table, int index, ScanKey keys, int nkeys)
+{
+	own_table_scan(table, index, SnapshotSelf, keys, nkeys);
+	table->scan->xs_want_itup = true;
+	index_rescan(table->scan, keys, nkeys, NULL, 0);
+}
+
+/* The first column of that entry, which the index or the keys keep from being NULL. */
+Datum
+own_table_index_datum(Table *table)
+{
+	bool isnull;
+
+	return index_getattr(table->scan->xs_itup, 1, table->scan->xs_itupdesc, &isnull);
 }
 
 /* A scan allocates as it goes, and the caller's context may last for only one row. */

@@ -30,6 +30,8 @@ extern void own_table_close(Table *table);
 
 extern void own_table_scan(Table *table, int index, Snapshot snapshot, ScanKey keys,
 						   int nkeys);
+extern void own_table_scan_index(Table *table, int index, ScanKey keys, int nkeys);
+extern Datum own_table_index_datum(Table *table);
 extern bool own_table_next(Table *table, ScanDirection direction);
 extern Datum own_table_datum(Table *table, int column, bool *isnull);
 extern Bytes own_table_bytes(Table *table, int column);

@@ -15,7 +15,7 @@
 #error "morphreg needs backends that are forked from the postmaster"
 #endif
 
-#define MAX_AREAS 24
+#define MAX_AREAS 32
 
 bool shmem_is_ready = false;
 

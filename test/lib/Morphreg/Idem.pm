@@ -7,8 +7,9 @@ use warnings;
 
 use Carp qw(croak);
 use Exporter qw(import);
+use Morphreg::Wait qw(wait_until);
 
-our @EXPORT_OK = qw(begin_query reserve complete answer outcome state_of);
+our @EXPORT_OK = qw(begin_query reserve complete answer outcome state_of await_filter);
 
 # begin_query(KEY, OPTION => VALUE, ...) returns the SQL and its parameters.
 sub begin_query
@@ -60,6 +61,26 @@ sub state_of
 	my ($who, $key) = @_;
 
 	return $who->value('SELECT state FROM idem_lookup($1)', $key) // 'unknown';
+}
+
+# await_filter(NODE) returns once most new keys are told apart without reading the table.
+sub await_filter
+{
+	my ($node) = @_;
+	my $scans = q{SELECT pg_stat_get_xact_numscans('idem_receipts_pkey'::regclass)};
+
+	return wait_until(
+		'the filter covers the table',
+		sub {
+			my $before = $node->run('BEGIN')->value($scans);
+
+			$node->run(q{SELECT count(*) FROM generate_series(1, 100) AS n, idem_lookup('unknown ' || n)});
+			my $read = $node->value($scans) - $before;
+
+			# A reload ends the launcher's nap.
+			$node->run('COMMIT; SELECT pg_reload_conf()');
+			$read < 10;
+		});
 }
 
 1;

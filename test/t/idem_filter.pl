@@ -1,0 +1,106 @@
+# New keys do not read the table, and no receipt is missed for that, however it came.
+use strict;
+use warnings;
+
+use Morphreg::Idem qw(answer await_filter outcome);
+use Morphreg::Test qw(start_node);
+use Test::More;
+
+my $node = start_node('main', 'morphreg.idem_memory' => '64kB', 'morphreg.idem_sweep_interval' => '1ms');
+my $source = start_node('source', wal_level => 'logical');
+my $nrows = 0;
+
+# Returns a new key, and its receipt as the text of a row.
+sub foreign_receipt
+{
+	my $key = 'foreign ' . ++$nrows;
+
+	answer($source, $key, '1');
+	return ($key, $source->value('SELECT r::text FROM idem_receipts AS r WHERE key = $1', $key));
+}
+
+sub replays_ok
+{
+	my ($who, $key, $description) = @_;
+
+	is(outcome($who, $key, durable => 0), 'replay 1', $description);
+	await_filter($who);
+	$who->run('SELECT reset()');
+	return is(outcome($who, $key, durable => 0), 'replay 1', 'and again once the filter is back');
+}
+
+await_filter($node);
+answer($node, 'own', '1');
+$node->run('SELECT reset()');
+replays_ok($node, 'own', 'a receipt that morphreg wrote');
+
+my %ways = (
+	'an INSERT' => 'INSERT INTO idem_receipts SELECT (ROW).*',
+	'a parent that the table had for a while' => q{
+        CREATE TABLE parent (LIKE idem_receipts) PARTITION BY LIST (state);
+        ALTER TABLE parent ATTACH PARTITION idem_receipts DEFAULT;
+        INSERT INTO parent SELECT (ROW).*;
+        ALTER TABLE parent DETACH PARTITION idem_receipts},
+	'another name that it had for a while' => q{
+        ALTER TABLE idem_receipts RENAME TO aside;
+        INSERT INTO aside SELECT (ROW).*;
+        ALTER TABLE aside RENAME TO idem_receipts});
+for my $way (sort keys %ways)
+{
+	my ($key, $row) = foreign_receipt();
+	my $value = $node->own_session->dbh->quote($row) . '::record_type';
+
+	$node->run('CREATE TABLE IF NOT EXISTS record_type (LIKE idem_receipts)');
+	$node->session->run($_) for split /;/, $ways{$way} =~ s/ROW/$value/r;
+	replays_ok($node, $key, "one that came by $way");
+}
+
+subtest 'an edit that is open while the table is read' => sub {
+	my ($key, $row) = foreign_receipt();
+	my $editor = $node->session->run('BEGIN')->run('INSERT INTO idem_receipts SELECT ($1::record_type).*', $row);
+
+	is($editor->value('SELECT state FROM idem_lookup($1)', $key), 'done', 'the editor sees its row');
+	await_filter($node);
+	$editor->run('COMMIT');
+	replays_ok($node, $key, 'others do once it commits');
+};
+
+subtest 'logical replication' => sub {
+	my $connection = $source->connstr('postgres') . ' user=postgres';
+	my $has_arrived = 'SELECT EXISTS (SELECT FROM idem_receipts WHERE key = $1)';
+
+	$source->run('CREATE PUBLICATION receipts FOR TABLE idem_receipts');
+	$node->run("CREATE SUBSCRIPTION receipts CONNECTION \$\$$connection\$\$ PUBLICATION receipts WITH (copy_data = false)");
+	await_filter($node);
+	my ($key) = foreign_receipt();
+	$node->wait_for($has_arrived, $key);
+	replays_ok($node, $key, 'a receipt that it brings');
+	$node->run('DROP SUBSCRIPTION receipts');
+};
+
+subtest 'a filter that has filled up is cleared, under load' => sub {
+	my $script = q{
+        \set n random(1, 300)
+        SELECT 1 / (outcome = 'replay')::int FROM idem_begin('kept ' || :n);
+        SELECT count(idem_complete(ticket))
+        FROM generate_series(1, 20) AS n, idem_begin(:client_id || ' ' || random() + n, ttl => '1ms');};
+
+	$node->run('SELECT idem_complete(ticket) FROM idem_begin($1)', "kept $_") for 1 .. 300;
+	$node->run_pgbench([$script], '--client=2', '--transactions=500');
+	$node->wait_for('SELECT count(*) < 1000 FROM idem_receipts');
+	$node->run('VACUUM idem_receipts');
+	await_filter($node);
+	is($node->value(q{SELECT count(*) FROM generate_series(1, 300) AS n, idem_lookup('kept ' || n)}),
+		300, 'after more keys than it can hold, it tells new ones apart again, and has the old');
+};
+
+subtest 'a promoted standby' => sub {
+	my $standby = $node->standby('standby');
+
+	answer($node, 'replicated', '1');
+	$standby->catch_up($node);
+	$standby->promote;
+	replays_ok($standby, 'replicated', 'has the receipts of its primary');
+};
+
+done_testing();

@@ -190,9 +190,12 @@ add_touch(Layer *layer, const Reference *reference, int flags, int64 order)
 		shrink_batch(batch);
 }
 
-/* Hands over a batch's touches, in call order or else ring by ring. */
+/*
+ * Hands over a batch's touches, in call order or else ring by ring.  The function takes
+ * one or more of a layer's, up to a limit, and returns the next.
+ */
 static pg_attribute_always_inline void
-play_batch(Batch *batch, bool in_call_order, void (*play)(Layer *, const Touch *))
+play_batch(Batch *batch, bool in_call_order, Touch *(*play)(Layer *, Touch *, int) )
 {
 	MinHeap turns = {NULL};
 	dlist_iter iter;
@@ -202,8 +205,8 @@ play_batch(Batch *batch, bool in_call_order, void (*play)(Layer *, const Touch *
 		Layer *layer = dlist_container(Layer, in_batch, iter.cur);
 		Touch *touch = touch_log_next(&layer->log, NULL);
 
-		for (; touch && !in_call_order; touch = touch_log_next(&layer->log, touch))
-			play(layer, touch);
+		while (touch != NULL && !in_call_order)
+			touch = play(layer, touch, MAX_TOUCHES_AT_ONCE);
 		layer->next_touch = touch;
 		if (touch != NULL)
 			minheap_add(&turns, &layer->turn, touch->order);
@@ -213,8 +216,7 @@ play_batch(Batch *batch, bool in_call_order, void (*play)(Layer *, const Touch *
 		Layer *layer = record_of(Layer, turn, turns.least);
 
 		minheap_remove(&turns, &layer->turn);
-		play(layer, layer->next_touch);
-		layer->next_touch = touch_log_next(&layer->log, layer->next_touch);
+		layer->next_touch = play(layer, layer->next_touch, 1);
 		if (layer->next_touch != NULL)
 			minheap_add(&turns, &layer->turn, layer->next_touch->order);
 	}
@@ -229,15 +231,24 @@ settle_forgotten(Batch *batch)
 		layer_drop_forgotten(dlist_container(Layer, in_batch, iter.cur), NO_BYTES);
 }
 
-static inline void
-commit_touch(Layer *layer, const Touch *touch)
+/* Applies so many of a layer's touches at most, and returns the one after them. */
+static Touch *
+commit_touches(Layer *layer, Touch *touch, int limit)
 {
-	Reference reference = touch_reference(touch);
+	RingTouch touches[MAX_TOUCHES_AT_ONCE];
+	int count = 0;
 
+	for (; touch != NULL && count < limit; touch = touch_log_next(&layer->log, touch))
+	{
+		Reference reference = touch_reference(touch);
+
+		touches[count++] = (RingTouch){reference.id, reference.name, touch->flags};
+	}
 	if (layer->log.starts_empty)
 		ring_remove_all(&layer->ring->name);
 	layer->log.starts_empty = false;
-	ring_apply(&layer->ring->name, &reference, touch->flags);
+	ring_apply(&layer->ring->name, touches, count);
+	return touch;
 }
 
 static bool
@@ -263,7 +274,7 @@ commit_batch(TxnAction *action)
 	settle_forgotten(batch);
 	play_batch(batch,
 			   batch->nlayers > 1 && (batch->forgot || exceeds_actor_limit(batch)),
-			   commit_touch);
+			   commit_touches);
 	store_count(&ring_store, METRIC_ADMITTED, batch->ncalls);
 	newest_batch = NULL;
 	pending_rings = NULL;
@@ -301,8 +312,8 @@ static const TxnActionType batch_action = {
 	.commit = commit_batch, .rollback = discard_batch, .dispensable = true};
 
 /* Copies a touch to the batch before its own. */
-static inline void
-merge_touch(Layer *from, const Touch *touch)
+static inline Touch *
+merge_touch(Layer *from, Touch *touch, int limit)
 {
 	Batch *batch = from->batch->older;
 	Reference reference = touch_reference(touch);
@@ -312,6 +323,7 @@ merge_touch(Layer *from, const Touch *touch)
 		batch->bytes -= touch_log_drop_oldest(&into->log, into->log.used);
 	from->log.starts_empty = false;
 	add_touch(into, &reference, touch->flags, touch->order);
+	return touch_log_next(&from->log, touch);
 }
 
 /*
@@ -383,6 +395,9 @@ ring_admit(const HashedName *ring_name, Bytes id, Bytes name)
 	PendingRing *ring = pending_ring_find(ring_name);
 	Layer *layer;
 
+	/* Most transactions admit once, and commit straight away. */
+	if (batch->ncalls == 0)
+		ring_expect(ring_name, id);
 	if (ring != NULL)
 		layer = use_layer(batch, ring, &ring->layers.head);
 	else

@@ -34,7 +34,7 @@ typedef struct Member
 	Entry entry;
 	dlist_node link;
 	TimestampTz touched_at;
-	Blob name;
+	Blob name; /* with no block of its own, it follows the id in this one */
 } Member;
 
 StaticAssertDecl(sizeof(Ring) <= RING_BLOCK_SIZE, "every record must fit in a block");
@@ -43,10 +43,27 @@ int ring_capacity;
 int ring_max_actors;
 static double ring_ttl;
 
+/* Its hash does not depend on where the ring is, so it is known before the ring is
+ * found. */
 static HashedName
-member_name(const Ring *ring, Bytes id)
+member_name(const HashedName *ring_name, const Ring *ring, Bytes id)
 {
-	return make_name(KIND_MEMBER, (uintptr_t) ring, id);
+	HashedName name = make_name(KIND_MEMBER, ring_name->hash, id);
+
+	name.space = (uintptr_t) ring;
+	return name;
+}
+
+static bool
+name_is_inline(const Member *member)
+{
+	return !blob_is_null(member->name) && member->name.first == 0;
+}
+
+static Bytes
+inline_name(Partition *part, const Member *member)
+{
+	return bytes_of(entry_spare(part, &member->entry), member->name.size - 1);
 }
 
 static Member *
@@ -58,6 +75,7 @@ oldest_member(Ring *ring)
 static void
 free_member(Partition *part, Ring *ring, Member *member)
 {
+	entry_prefetch_bucket(&ring_store, member->entry.tag);
 	walked_list_delete(part, &member->link);
 	ring->nmembers--;
 	blob_free(part->arena, &member->name);
@@ -139,22 +157,23 @@ expire_members(Partition *part, Timer *timer)
 
 /* False, with the ring as it was, if memory is full. */
 static bool
-touch_member(Partition *part, Ring *ring, const Reference *touch, int flags)
+touch_member(Partition *part, Ring *ring, const HashedName *id, const RingTouch *touch)
 {
-	HashedName id = member_name(ring, touch->id);
-	Member *member = entry_find(part, &id);
-	bool renames = touch->name.data != NULL || (flags & TOUCH_SETS_NAME);
-	Blob name = NO_BLOB;
+	Member *member = entry_find(part, id);
+	bool renames = touch->name.data != NULL || (touch->flags & TOUCH_SETS_NAME);
+	bool fits = touch->name.data != NULL &&
+				sizeof(Member) + touch->id.len + touch->name.len <= RING_BLOCK_SIZE;
+	Blob name = {.size = fits ? touch->name.len + 1 : 0};
 
-	if (renames && member != NULL &&
+	if (renames && !fits && member != NULL && !name_is_inline(member) &&
 		blob_equals(part->arena, member->name, touch->name))
 		renames = false;
-	if (renames && !blob_store(part->arena, &name, touch->name))
+	if (renames && !fits && !blob_store(part->arena, &name, touch->name))
 		return false;
 
 	if (member != NULL)
 		walked_list_delete(part, &member->link);
-	else if ((member = entry_create(part, &id, sizeof(Member))) != NULL)
+	else if ((member = entry_create(part, id, sizeof(Member))) != NULL)
 	{
 		ring->nmembers++;
 		store_count(&ring_store, METRIC_ENTRIES, 1);
@@ -172,6 +191,8 @@ touch_member(Partition *part, Ring *ring, const Reference *touch, int flags)
 		blob_free(part->arena, &member->name);
 		member->name = name;
 	}
+	if (fits)
+		memcpy(entry_spare(part, &member->entry), touch->name.data, touch->name.len);
 	return true;
 }
 
@@ -201,39 +222,73 @@ evict_oldest(const HashedName *spared)
 	return true;
 }
 
+/* Applies touches from *done on, and moves it.  False if one finds memory full. */
 static bool
-try_apply(const HashedName *name, const Reference *touch, int flags)
+try_apply(const HashedName *name, const RingTouch *touches, HashedName *ids, int count,
+		  int *done)
 {
 	Partition *part = partition_lock(partition_for(&ring_store, name));
 	Ring *ring = entry_find(part, name);
-	bool applied = false;
+	bool applied = true;
+	bool is_trim = true;
 
-	if (ring == NULL)
-		ring = create_ring(part, name);
-	if (ring != NULL)
+	if (ring == NULL && (ring = create_ring(part, name)) == NULL)
 	{
-		eviction_add(part, BY_LAST_ADMISSION, &ring->entry, &ring->recency, part->now);
-		applied = touch_member(part, ring, touch, flags);
-		if ((flags & TOUCH_NO_TRIM) || trim(part, ring, ring_capacity))
-			free_if_empty(part, ring);
-		else
-			find_and_trim(part, name, ring_capacity);
+		partition_unlock(part);
+		return false;
 	}
+	compat_prefetch(ring->members.head.next);
+	compat_prefetch(ring->members.head.prev);
+	eviction_add(part, BY_LAST_ADMISSION, &ring->entry, &ring->recency, part->now);
+	for (; applied && is_trim && *done < count; *done += applied)
+	{
+		ids[*done].space = (uintptr_t) ring;
+		applied = touch_member(part, ring, &ids[*done], &touches[*done]);
+		is_trim =
+			(touches[*done].flags & TOUCH_NO_TRIM) || trim(part, ring, ring_capacity);
+	}
+	if (is_trim)
+		free_if_empty(part, ring);
+	else
+		find_and_trim(part, name, ring_capacity);
 	partition_unlock(part);
 	return applied;
 }
 
+/*
+ * Most of a touch's time would go in waiting for memory, one line after another.  This
+ * starts the first reads for one that will be applied soon.
+ */
+void
+ring_expect(const HashedName *ring, Bytes id)
+{
+	entry_prefetch_bucket(&ring_store, (uint32) ring->hash);
+	entry_prefetch_bucket(&ring_store, (uint32) member_name(ring, NULL, id).hash);
+}
+
 /* Runs at commit: never throws. */
 void
-ring_apply(const HashedName *ring, const Reference *touch, int flags)
+ring_apply(const HashedName *ring, const RingTouch *touches, int count)
 {
+	HashedName ids[MAX_TOUCHES_AT_ONCE];
+	int done = 0;
+
 	if (scope_was_dropped(ring->space))
 		return;
-	while (!try_apply(ring, touch, flags))
-		if (!store_sweep(&ring_store) && !evict_oldest(ring))
+	for (int i = 0; i < count; i++)
+	{
+		ids[i] = member_name(ring, NULL, touches[i].id);
+		entry_prefetch_bucket(&ring_store, (uint32) ids[i].hash);
+	}
+	for (int i = 0; i < count; i++)
+		entry_prefetch(&ring_store, (uint32) ids[i].hash);
+
+	while (done < count)
+		if (!try_apply(ring, touches, ids, count, &done) && !store_sweep(&ring_store) &&
+			!evict_oldest(ring))
 		{
 			store_count(&ring_store, METRIC_SKIPPED, 1);
-			return;
+			done++;
 		}
 
 	/* The limit may have been lowered. */
@@ -266,7 +321,9 @@ static Reference
 copy_of(Partition *part, const Member *member)
 {
 	return (Reference){entry_copy_name(part, &member->entry),
-					   blob_copy(part->arena, member->name), member->touched_at};
+					   name_is_inline(member) ? bytes_copy(inline_name(part, member))
+											  : blob_copy(part->arena, member->name),
+					   member->touched_at};
 }
 
 /* The members come oldest first, so this fills the array from its end. */
@@ -363,7 +420,7 @@ ring_remove(const HashedName *name, Bytes id)
 
 	if (ring != NULL)
 	{
-		HashedName wanted = member_name(ring, id);
+		HashedName wanted = member_name(name, ring, id);
 
 		member = entry_find(part, &wanted);
 		if (member != NULL)

@@ -44,7 +44,16 @@ typedef struct RingSummary
 	TimestampTz touched_at;
 } RingSummary;
 
-/* Flags for ring_apply(). */
+/* For ring_apply(). */
+typedef struct RingTouch
+{
+	Bytes id;
+	Bytes name;
+	int flags;
+} RingTouch;
+
+#define MAX_TOUCHES_AT_ONCE 32
+
 #define TOUCH_SETS_NAME 0x01 /* even a NULL one: the id had left the ring before */
 #define TOUCH_NO_TRIM 0x02	 /* more of one batch follow; trim after the last */
 
@@ -53,7 +62,8 @@ extern int ring_capacity;
 extern int ring_max_actors;
 
 /* ring.c: rings as everyone sees them */
-extern void ring_apply(const HashedName *ring, const Reference *touch, int flags);
+extern void ring_expect(const HashedName *ring, Bytes id);
+extern void ring_apply(const HashedName *ring, const RingTouch *touches, int count);
 extern bool ring_exists(const HashedName *name);
 extern References ring_read(const HashedName *ring);
 extern bool ring_remove(const HashedName *ring, Bytes id);

@@ -91,6 +91,22 @@ entry_find(Partition *part, const HashedName *name)
 }
 
 /*
+ * A lookup waits for memory twice, for the bucket and for its first entry.  These two
+ * start those reads, so that they overlap with other work.  They need no lock.
+ */
+void
+entry_prefetch_bucket(Store *store, uint32 hash)
+{
+	compat_prefetch(bucket_of(store, hash).head);
+}
+
+void
+entry_prefetch(Store *store, uint32 hash)
+{
+	compat_prefetch(block_at(store->arena, *bucket_of(store, hash).head));
+}
+
+/*
  * For a name that may be in any partition: the first one after this (or NULL) that is
  * worth locking.  Those that it skips had no such entry a moment ago.
  */
@@ -209,6 +225,13 @@ Bytes
 entry_copy_name(Partition *part, const Entry *entry)
 {
 	return read_name(part, entry, palloc(entry->name_len));
+}
+
+/* What the name leaves of the block.  The record's owner may keep a value there. */
+char *
+entry_spare(Partition *part, const Entry *entry)
+{
+	return inline_name(entry) + inline_len(part, entry);
 }
 
 /* How many blocks a record of this size takes with such a name. */

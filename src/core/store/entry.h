@@ -34,10 +34,14 @@ extern void entry_destroy(Partition *part, Entry *entry);
 extern void entry_hide(Partition *part, Entry *entry, uint8 kind, int64 id);
 extern HashedName entry_name(Partition *part, const Entry *entry, NameBuffer *buffer);
 extern Bytes entry_copy_name(Partition *part, const Entry *entry);
+extern char *entry_spare(Partition *part, const Entry *entry);
 extern int64 entry_blocks(const Store *store, size_t size, size_t name_len);
 extern uint32 entry_changes(Partition *part, const HashedName *name);
 extern void entry_note_change(Partition *part, const Entry *entry);
 extern void entry_mark(Partition *part, const Entry *entry, int change);
+
+extern void entry_prefetch_bucket(Store *store, uint32 hash);
+extern void entry_prefetch(Store *store, uint32 hash);
 
 /* With none locked. */
 extern Partition *next_partition_with(Store *store, const HashedName *name,

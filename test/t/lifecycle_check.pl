@@ -34,7 +34,7 @@ sub mend
 
 is(faults($anyone), q{}, 'a new installation has no fault');
 my $manual = slurp_file('docs/operating.md');
-is_deeply([ grep { $manual !~ /^ \Q$_\E +[|] t /m } @{ $anyone->column('SELECT item FROM check_install()') } ],
+is_deeply([ grep { $manual !~ /^--  \Q$_\E +[|] t /m } @{ $anyone->column('SELECT item FROM check_install()') } ],
 	[], 'the manual shows every item');
 
 subtest 'a weakened append_only' => sub {

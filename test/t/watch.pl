@@ -10,7 +10,12 @@ use Test::More;
 
 # The alarm that a wait for a lock leaves behind would hide a lost wake-up.
 my $node = start_node('main', autovacuum => 'off', deadlock_timeout => '1h');
-my ($watcher, $other) = map { $node->session } 1 .. 2;
+my $other = $node->session;
+
+# So would the alarm that flushes a session's statistics, up to 10 seconds after any statement.
+# Each watch is therefore the first statement of a new session.
+my $watcher;
+sub new_watcher { return $watcher = $node->session }
 
 # How to fill the pool, and then how to make room, with the holder's ticket for %s.
 my $open = q{SELECT ticket FROM pool_open('p', lease => '1 h')};
@@ -31,7 +36,7 @@ for my $case (
 
 	fresh_pool($node, 1);
 	my $holder = $other->value($fill);
-	watching($watcher, enqueue($node) => 'queued');
+	watching(new_watcher(), enqueue($node) => 'queued');
 	$other->run($free =~ s/%s/$holder/r);
 	is(news($watcher), '1 held', "served by $what");
 }
@@ -44,14 +49,14 @@ subtest 'lapses, with no other traffic' => sub {
 		$node->run(q{SELECT pool_enqueue('p', '1 h') FROM generate_series(1, $1::int)}, $behind);
 
 		$node->run(q{SELECT renew($1, '100 ms')}, $heavy);
-		$watcher->start(q{SELECT * FROM watch($1, '{queued}', '1 h')}, [$next]);
+		new_watcher()->start(q{SELECT * FROM watch($1, '{queued}', '1 h')}, [$next]);
 		is(news($watcher), '1 held', "of a request ahead, with $behind behind");
 
-		watching($watcher, $after => 'queued', $holder => 'held');
+		watching(new_watcher(), $after => 'queued', $holder => 'held');
 		$node->run(q{SELECT renew($1, '30 ms')}, $next);
 		is(news($watcher), '1 held', 'of a holder');
 
-		watching($watcher, $after => 'held', $holder => 'held');
+		watching(new_watcher(), $after => 'held', $holder => 'held');
 		$node->run(q{SELECT renew($1, '30 ms')}, $holder);
 		is(news($watcher), '2 ended', 'of its own ticket');
 	}
@@ -65,7 +70,7 @@ for my $case (
 	fresh_pool($node, 1);
 	take($node);
 	my $ticket = enqueue($node);
-	watching($watcher, $ticket => 'queued');
+	watching(new_watcher(), $ticket => 'queued');
 	$other->run($case->[1] =~ s/%s/$ticket/r);
 	is(news($watcher), '1 ended', "a request is ended by $case->[0]");
 }
@@ -86,7 +91,7 @@ subtest 'instances' => sub {
 		my ($host, $guest) = map { $node->value($acquire, $what) } 1 .. 2;
 
 		$node->run('SELECT instance_settle($1, true)', $host) if $before eq 'held';
-		watching($watcher, nonsense => 'ended', $guest => $before);
+		watching(new_watcher(), nonsense => 'ended', $guest => $before);
 		$other->run("SELECT $change", $host);
 		is(news($watcher), "2 $after", $what);
 	}
@@ -96,20 +101,20 @@ subtest 'instances' => sub {
 		my $ticket = $node->value($acquire, $case->[0]);
 
 		$other->run('BEGIN')->run('SELECT instance_settle($1, true)', $ticket);
-		watching($watcher, $ticket => 'pending');
+		watching(new_watcher(), $ticket => 'pending');
 		$other->run($case->[0]);
 		is(news($watcher), "1 $case->[1]", "a success counts at its $case->[0]");
 	}
 
 	my $host = $node->session;
 	$host->run(q{SELECT instance_settle(ticket, true) FROM instance_acquire('doc', 'hosted', host => true)});
-	watching($watcher, $node->value($acquire, 'hosted') => 'held');
+	watching(new_watcher(), $node->value($acquire, 'hosted') => 'held');
 	$host->terminate;
 	is(news($watcher), '1 unfiled', 'a host whose connection dies');
 
 	$other->run('BEGIN');
 	my $private = $node->value(q{SELECT ticket FROM instance_create('doc')});
-	watching($watcher, $private => 'held');
+	watching(new_watcher(), $private => 'held');
 	$other->run(q{SELECT instance_promote($1, 'promoted')}, $private)->run('ROLLBACK');
 	is(news($watcher), '1 unfiled', 'a promotion that is rolled back');
 };
@@ -119,12 +124,12 @@ subtest 'a watch that is cut short costs nothing' => sub {
 	my @tickets = map { enqueue($node) } 1 .. 3;
 	my @seen = ($tickets[0] => 'held', $tickets[1] => 'queued');
 
-	is(watching($watcher, @seen)->cancel->collect_sqlstate, '57014', 'it can be cancelled');
+	is(watching(new_watcher(), @seen)->cancel->collect_sqlstate, '57014', 'it can be cancelled');
 	watching($node->session, @seen)->terminate;
 	watching($node->session, @seen)->hang_up->wait_until_gone;
 	is(statuses($node, @tickets), 'held queued queued', 'or lose its backend or its client');
 
-	my @watchers = map { watching($_, $tickets[1] => 'queued') } $watcher, $other;
+	my @watchers = map { watching($node->session, $tickets[1] => 'queued') } 1 .. 2;
 	$node->run('SELECT pool_close($1)', $tickets[0]);
 	is(news($_), '1 held', 'the request is still next, and everyone who watches it is told') for @watchers;
 };
@@ -137,10 +142,22 @@ subtest 'news is not lost while it waits for a table' => sub {
 	# After an edit, a look at a request has to read the table.
 	$node->run('UPDATE pools SET pool = pool');
 	$other->run('BEGIN; LOCK pools');
-	$watcher->start(q{SELECT * FROM watch($1, '{held,queued}', '1 h')}, [ $instance, $request ]);
+	new_watcher()->start(q{SELECT * FROM watch($1, '{held,queued}', '1 h')}, [ $instance, $request ]);
 	$watcher->wait_until_blocked('Lock');
 	$other->run('SELECT instance_release($1)', $instance)->run('COMMIT');
 	is(news($watcher), '1 ended', 'of a ticket that it has just looked at');
+
+	# An edit touches no ticket, so only the table's edition tells of it. The watcher passes over the
+	# first request, whose pool has been read since the last edit, and waits for the table at the second.
+	$node->run(q{SELECT pool_define('first', 0)});
+	my $first = $node->value(q{SELECT ticket FROM pool_enqueue('first', '1 h')});
+	$node->run('UPDATE pools SET pool = pool');
+	statuses($node, $first);
+	$other->run('BEGIN; LOCK pools');
+	new_watcher()->start(q{SELECT * FROM watch($1, '{queued,queued}', '1 h')}, [ $first, $request ]);
+	$watcher->wait_until_blocked('Lock');
+	$other->run(q{UPDATE pools SET pool = 1 WHERE identity = 'first'})->run('COMMIT');
+	is(news($watcher), '1 held', 'of an edit that gives room to a request that it has just looked at');
 };
 
 subtest 'a change to another ticket does not wake it' => sub {
@@ -159,7 +176,7 @@ subtest 'a change to another ticket does not wake it' => sub {
 
 	# Tickets that were once watched are the ones that look for watchers.
 	$node->run(q{SELECT FROM watch($1, array_fill('queued'::text, '{199}'), '1 ms')}, [ @{$ahead}[ 1 .. 199 ] ]);
-	watching($watcher, $mine => 'queued', $instance => 'pending');
+	watching(new_watcher(), $mine => 'queued', $instance => 'pending');
 	for my $case (
 		[ 'renewals', q{renew(t, '2 h') FROM unnest($1::text[]) AS t}, [ @{$ahead}, $mine ] ],
 		[ 'arrivals', q{pool_enqueue('p', '2 h', -1) FROM generate_series(1, 200)} ],
@@ -189,7 +206,7 @@ subtest 'elsewhere' => sub {
 	is($standby->sqlstate('SELECT watch($1)', [$ticket]), '25006', 'a standby refuses watch');
 	is($standby->sqlstate(q{SELECT pool_enqueue('p', '1 h')}), '25006', 'and pool_enqueue');
 
-	watching($watcher, $ticket => 'held');
+	watching(new_watcher(), $ticket => 'held');
 	$other->run('DROP EXTENSION morphreg');
 	is(woken($watcher)->collect_sqlstate, '55000', 'dropping the extension ends a watch');
 };

@@ -1,0 +1,1 @@
+"""The `morphreg` command for auditors. Its modules are not a public interface."""

@@ -10,6 +10,7 @@ use Test::More;
 
 my $node = start_node('main', shared_preload_libraries => '');
 my $manual = slurp_file('docs/operating.md');
+my $monitoring = slurp_file('docs/monitoring.md');
 my %budgets = qw(directory directory_memory ring ring_memory idempotency idem_memory pool pool_memory);
 
 sub checks
@@ -68,8 +69,15 @@ subtest 'stats and reset' => sub {
 	is( $node->metric($_, 'memory_limit'),
 		$node->value('SELECT pg_size_bytes(current_setting($1))', "morphreg.$budgets{$_}"),
 		"the limit of $_ is its budget") for sort keys %budgets;
-	is_deeply([ grep { $manual !~ /`$_`/ } @{ $node->column('SELECT metric FROM stats') } ],
+	is_deeply([ grep { $monitoring !~ /`$_`/ } @{ $node->column('SELECT metric FROM stats') } ],
 		[], 'the manual explains every metric');
+	for my $view (qw(pool_stats idem_unresolved))
+	{
+		my ($section) = $monitoring =~ /^[#]{2} `$view`\n(.*?)^[#]/ms;
+		my $columns = $node->column('SELECT attname FROM pg_attribute WHERE attrelid = $1::regclass', $view);
+
+		is_deeply([ grep { $section !~ /^[|][^|]*`$_`/m } @{$columns} ], [], "and every column of $view");
+	}
 
 	my $sample = add_sample($node);
 	my $remaining = $entries->();

@@ -9,6 +9,8 @@
 #include "access/htup_details.h"
 #include "funcapi.h"
 #include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
 
 PG_MODULE_MAGIC;
 
@@ -20,6 +22,7 @@ PG_FUNCTION_INFO_V1(ceiling_instance_acquire);
 PG_FUNCTION_INFO_V1(ceiling_instance_release);
 PG_FUNCTION_INFO_V1(ceiling_pool_open);
 PG_FUNCTION_INFO_V1(ceiling_idem_begin);
+PG_FUNCTION_INFO_V1(ceiling_idem_run);
 PG_FUNCTION_INFO_V1(ceiling_rate_take);
 
 static Datum
@@ -76,6 +79,26 @@ ceiling_idem_begin(PG_FUNCTION_ARGS)
 					   Int64GetDatum(1)};
 	bool nulls[5] = {[2] = true, [3] = true};
 
+	return single_row(fcinfo, values, nulls);
+}
+
+Datum
+ceiling_idem_run(PG_FUNCTION_ARGS)
+{
+	static Datum reply;
+	Datum values[3] = {CStringGetTextDatum("replay")};
+	bool nulls[3] = {[2] = true};
+
+	if (reply == 0)
+	{
+		Datum parsed =
+			DirectFunctionCall1(jsonb_in, CStringGetDatum("{\"order\": 42}"));
+		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
+
+		reply = datumCopy(parsed, false, -1);
+		MemoryContextSwitchTo(old);
+	}
+	values[1] = reply;
 	return single_row(fcinfo, values, nulls);
 }
 

@@ -16,7 +16,8 @@ ACQUIRE = """SELECT count({schema}.instance_release(ticket))
 OPEN = """SELECT count({schema}.pool_close(ticket))
           FROM (SELECT ({schema}.pool_open(a)).ticket FROM {calls}) AS taken"""
 BEGIN = """SELECT count(outcome)
-           FROM (SELECT ({schema}.idem_begin(a, durable => false)).outcome FROM {calls}) AS begun"""
+           FROM (SELECT ({schema}.idem_begin(a, namespace => 'n', durable => false)).outcome
+                 FROM {calls}) AS begun"""
 APPEND = f"""SELECT count((r).seq) FROM (SELECT morphreg.chain_append('event', %s, '{CONTENT}') r
                                          FROM generate_series(1, %s)) AS appended"""
 INSERT = f"""INSERT INTO ceiling.chain_records
@@ -31,7 +32,7 @@ FILL_INSTANCES = f"SELECT count(*) {NAMES}, morphreg.instance_acquire('t', i::te
 FILL_TICKETS = f"SELECT count(*) {NAMES}, morphreg.instance_acquire('held', (i * 0)::text)"
 FILL_POOLS = f"SELECT count(morphreg.pool_define(i::text, 4)) {NAMES}"
 FILL_KEYS = f"""SELECT count(morphreg.idem_complete(ticket, '1'))
-                {NAMES}, morphreg.idem_begin(i::text, durable => false)"""
+                {NAMES}, morphreg.idem_begin(i::text, namespace => 'n', durable => false)"""
 
 # What grows, how to make n of it, the smaller n, the calls.
 GROWTH = [

@@ -24,7 +24,7 @@ $$;
 
 CREATE TABLE recipe.keys (
     key text PRIMARY KEY, done boolean NOT NULL DEFAULT false, reply jsonb,
-    reserved_at timestamptz DEFAULT now());
+    fingerprint bigint, reserved_at timestamptz DEFAULT now());
 CREATE INDEX ON recipe.keys (reserved_at);
 
 CREATE TABLE recipe.instances (
@@ -75,3 +75,46 @@ $$;
 
 -- The application's own write, around which a durable key is taken.
 CREATE TABLE work (x bigint);
+
+CREATE FUNCTION place_order(args jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO work VALUES (1);
+    RETURN '{"order": 42}';
+END
+$$;
+
+-- Two ways to do what idem_run does; workloads.py has a third. To be fast, they name their
+-- handler, take a 64-bit hash for a fingerprint, and replay a key until someone deletes it.
+
+CREATE FUNCTION recipe.run_reserving(_key text, args jsonb, OUT outcome text, OUT answer jsonb)
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO recipe.keys (key, fingerprint) VALUES (_key, jsonb_hash_extended(args, 0))
+    ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        outcome := 'new';
+        answer := place_order(args);
+        UPDATE recipe.keys SET done = true, reply = answer WHERE key = _key;
+    ELSE
+        SELECT CASE WHEN fingerprint = jsonb_hash_extended(args, 0) THEN 'replay' ELSE 'mismatch' END,
+               reply
+        INTO outcome, answer FROM recipe.keys WHERE key = _key;
+    END IF;
+END
+$$;
+
+CREATE FUNCTION recipe.run_locking(_key text, args jsonb, OUT outcome text, OUT answer jsonb)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended(_key, 0));
+    SELECT CASE WHEN fingerprint = jsonb_hash_extended(args, 0) THEN 'replay' ELSE 'mismatch' END,
+           reply
+    INTO outcome, answer FROM recipe.keys WHERE key = _key;
+    IF NOT FOUND THEN
+        outcome := 'new';
+        answer := place_order(args);
+        INSERT INTO recipe.keys (key, done, fingerprint, reply)
+        VALUES (_key, true, jsonb_hash_extended(args, 0), answer);
+    END IF;
+END
+$$;

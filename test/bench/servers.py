@@ -15,6 +15,8 @@ from typing import Any
 
 import psycopg
 
+Connection = psycopg.Connection[Any]
+
 LOOPBACK = "127.0.0.1"
 
 SETTINGS = """
@@ -37,6 +39,7 @@ CEILING_SYMBOLS = {
     "renew": "true",
     "idem_begin": "idem_begin",
     "idem_complete": "true",
+    "idem_run": "idem_run",
     "rate_take": "rate_take",
 }
 
@@ -85,11 +88,21 @@ def create_ceiling(db, library):
 
 
 @contextmanager
-def stopped_cluster(settings: dict[str, Any] | None = None) -> Iterator[str]:
+def stopped_cluster(
+    settings: dict[str, Any] | None = None, copy_of: str | None = None
+) -> Iterator[str]:
     """Yields the directory of a new cluster, where its socket will be."""
     with tempfile.TemporaryDirectory() as home:
-        initdb(Path(home, "data"))
-        with open(Path(home, "data", "postgresql.conf"), "a") as conf:
+        data = Path(home, "data")
+        if copy_of:
+            shutil.copytree(Path(copy_of, "data"), data)
+            # Or the kernel would be writing the copy out during the first runs.
+            output("initdb", "--sync-only", data)
+        else:
+            initdb(data)
+            with open(data / "postgresql.conf", "a") as conf:
+                conf.write("include 'bench.conf'\n")
+        with open(data / "bench.conf", "w") as conf:
             conf.write(f"{SETTINGS}unix_socket_directories = '{home}'\n")
             conf.writelines(f"{name} = '{value}'\n" for name, value in (settings or {}).items())
         yield home
@@ -125,11 +138,11 @@ def cluster(settings=None, install=None, wrapper=()):
         yield home
 
 
-def connect(host, **options):
+def connect(host, dbname="postgres", **options):
     return psycopg.connect(
         host=host,
         user="postgres",
-        dbname="postgres",
+        dbname=dbname,
         autocommit=True,
         prepare_threshold=None,
         **options,

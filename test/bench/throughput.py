@@ -1,47 +1,30 @@
-"""Calls over a socket: pgbench against PostgreSQL, and its like against Redis."""
+"""Calls over a socket, to PostgreSQL and to Redis. Contenders take many short turns."""
 
 import os
 import re
 import statistics
-import tempfile
+import subprocess
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from servers import output
-from workloads import MEMORY_WORKLOADS, WORKLOADS
+import history
+import servers
+from psycopg.conninfo import make_conninfo
+from servers import Connection, output
+from workloads import ASYNC, FILL_RINGS, REDIS_SETUP, Workload
 
 CLIENTS = 4
 MANY_CLIENTS = 64
 
+# For workloads that touch no disk.
+CEILING_TARGET, REDIS_TARGET = 0.9, 1.2
 
-def pgbench(db, workload, contender, clients, seconds):
-    """Returns rounds a second, and the 99th percentile of a round in microseconds.
-
-    The variable "started" is 0 until the script sets it."""
-    db.execute("VACUUM")
-    commit = "off" if contender == "recipe, async" else "on"
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "script").write_text(workload.script(contender))
-        report = output(
-            *("pgbench", "--no-vacuum", "--protocol=prepared", "--file=script"),
-            *(f"--client={clients}", f"--jobs={CLIENTS}", f"--time={seconds}"),
-            *("--log", "--sampling-rate=0.05", "--define=started=0"),
-            *(f"--host={db.info.host}", f"--port={db.info.port}"),
-            cwd=home,
-            env=os.environ
-            | {"PGOPTIONS": f"-c synchronous_commit={commit}", "PGPASSWORD": db.info.password},
-        )
-        latencies = [
-            int(line.split()[2])
-            for log in Path(home).glob("pgbench_log.*")
-            for line in log.read_text().splitlines()
-        ]
-    rate = float(re.search(r"^tps = ([\d.]+)", report, re.MULTILINE)[1])
-    return rate, statistics.quantiles(latencies, n=100)[98]
-
-
-def redis_load(options, socket, workload):
-    arguments = map(str, (socket, CLIENTS, options.seconds, *workload.redis))
-    return float(output(options.tools / "redis_load", *arguments))
+# The tables that keep a steady size only if they are vacuumed. The large ones just grow.
+CHURNED = "recipe.ring, recipe.instances, recipe.slots, recipe.heads"
 
 
 def median_ratio(rounds, over, under):
@@ -58,35 +41,149 @@ def rotated(items, by):
     return items[by:] + items[:by]
 
 
-def compare(db, socket, options):
-    """Yields each workload with its rounds: a rate for each contender."""
-    for workload in WORKLOADS:
-        if options.workload not in workload.name:
-            continue
-        contenders = ["morphreg", "ceiling", "recipe", "recipe, async"]
-        rounds = []
-        for number in range(options.rounds):
-            rates = {
-                contender: pgbench(db, workload, contender, CLIENTS, options.seconds)[0]
-                for contender in rotated(contenders, number)
-            }
-            if workload.redis:
-                rates["Redis"] = redis_load(options, socket, workload)
-            rounds.append(rates)
-        yield workload, rounds
+def pgbench(
+    db: Connection, workload: Workload, contender: str, clients: int, seconds: int
+) -> float:
+    """Rounds a second, for a script that is beyond load.c. Its variable "started" begins as 0."""
+    report = output(
+        *("pgbench", "--no-vacuum", "--protocol=prepared", "--file=-", "--define=started=0"),
+        *(f"--client={clients}", f"--jobs={CLIENTS}", f"--time={seconds}"),
+        *(f"--host={db.info.host}", f"--port={db.info.port}"),
+        input=workload.script(contender),
+        env=os.environ | {"PGPASSWORD": db.info.password},
+    )
+    return float(re.findall(r"^tps = ([\d.]+)", report, re.MULTILINE)[0])
 
 
-def crowd(db, options):
-    """Yields each memory workload with its rounds: (contender, clients) to rate, and p99s."""
-    runs = [(who, n) for n in (CLIENTS, MANY_CLIENTS) for who in ("morphreg", "ceiling")]
-    for workload in MEMORY_WORKLOADS:
-        if options.workload not in workload.name:
-            continue
-        rates, tails = [], []
-        for number in range(options.rounds):
-            results = {
-                run: pgbench(db, workload, *run, options.seconds) for run in rotated(runs, number)
-            }
-            rates.append({run: result[0] for run, result in results.items()})
-            tails.append({run: result[1] for run, result in results.items()})
-        yield workload, rates, tails
+@dataclass
+class Load:
+    """A running load.c, whose clients are connected."""
+
+    process: subprocess.Popen[str]
+    outcome: str  # what its rounds must end in, if anything
+
+    def run(self, seconds: float) -> tuple[float, float]:
+        """Returns rounds a second, and the 99th percentile of a round in microseconds."""
+        print(seconds, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline().rstrip("\n").split(" ", 2)
+        if len(answer) != 3 or self.outcome not in ("", answer[2]):
+            raise SystemExit(f"this load answered {answer}: {self.process.args}")
+        return float(answer[0]), float(answer[1])
+
+
+@contextmanager
+def load(
+    options: Namespace,
+    server: tuple[str, Any],
+    clients: int,
+    workload: Workload,
+    steps: Sequence[str],
+    outcome: str = "",
+) -> Iterator[Load]:
+    """Yields a load that has warmed up, for longer if it has many backends."""
+    ranges = [*workload.ranges().values(), (0, 0), (0, 0)]
+    arguments = map(str, (*server, clients, *ranges[0], *ranges[1], *steps))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([options.tools / "load", *arguments], text=True, **pipes) as process:
+        started = Load(process, outcome)
+        started.run(options.turn * (2 + clients / 8))
+        yield started
+
+
+def postgres_load(
+    options: Namespace, db: Connection, clients: int, workload: Workload, contender: str
+) -> AbstractContextManager[Load]:
+    commit = "off" if contender == ASYNC else "on"
+    address = make_conninfo(db.info.dsn, options=f"-c synchronous_commit={commit}")
+    steps = workload.steps(contender)
+    return load(options, ("postgres", address), clients, workload, steps, workload.outcome)
+
+
+def redis_command(socket: Path, *words: Any) -> str:
+    return str(output("redis-cli", "-e", "-s", socket, *map(str, words))).strip()
+
+
+def redis_steps(socket: Path, workload: Workload) -> dict[str, Sequence[str]]:
+    """A first script gets the two numbers. A second gets the first number and the reply."""
+    scripts = [
+        f"EVALSHA {redis_command(socket, 'SCRIPT', 'LOAD', script)} 0 $0 ${n}"
+        for n, script in enumerate(workload.scripts, 1)
+    ]
+    return ({"a script": scripts} if scripts else {}) | workload.commands
+
+
+@dataclass
+class Race:
+    """A rate and a 99th percentile for each contender, in each turn."""
+
+    workload: Workload
+    rates: list[dict[str, float]]
+    tails: list[dict[str, float]]
+    rivals: dict[str, list[str]]  # the contenders that stand for "Redis" and for "recipe"
+
+    def best(self, name: str) -> str | None:
+        """Chosen over all turns: the best of each turn would be chosen for its luck."""
+        entered = [who for who in self.rivals.get(name, [name]) if who in self.rates[0]]
+        return min(entered, key=lambda who: median_ratio(self.rates, "morphreg", who), default=None)
+
+    def rate(self, name: str) -> float | None:
+        who = self.best(name)
+        return median_of(self.rates, who) if who else None
+
+    def over(self, name: str) -> float | None:
+        who = self.best(name)
+        return median_ratio(self.rates, "morphreg", who) if who else None
+
+    def tail(self, name: str) -> float | None:
+        who = self.best(name)
+        return median_of(self.tails, who) if who else None
+
+
+def race(
+    options: Namespace, db: Connection, socket: Path, clients: int, workload: Workload, tables: bool
+) -> Race:
+    redis = redis_steps(socket, workload)
+    recipes = list(workload.recipes) if tables else []
+    # A recipe can leave work to the background. If that slows a neighbour, it slows morphreg.
+    ours = ["ceiling", "morphreg", *recipes, *[ASYNC] * (len(recipes) == 1)]
+    result = Race(workload, [], [], {"Redis": list(redis), "recipe": recipes})
+
+    if workload.setup:
+        db.execute(workload.setup)
+    with ExitStack() as stack:
+        loads = {
+            who: stack.enter_context(load(options, ("redis", socket), clients, workload, steps))
+            for who, steps in redis.items()
+        } | {
+            who: stack.enter_context(postgres_load(options, db, clients, workload, who))
+            for who in ours
+        }
+        for turn in range(options.turns):
+            runs = {}
+            for who in reversed(loads) if turn % 2 else loads:
+                if who in (*recipes, ASYNC):
+                    db.execute(f"VACUUM (TRUNCATE false) {CHURNED}")
+                runs[who] = loads[who].run(options.turn)
+            result.rates.append({who: run[0] for who, run in runs.items()})
+            result.tails.append({who: run[1] for who, run in runs.items()})
+    return result
+
+
+def races(
+    options: Namespace, workloads: Sequence[Workload], clients: int, tables: bool
+) -> Iterator[Race]:
+    """Runs them on servers that already have many keys, with or without the recipes."""
+    ceiling = options.tools / "ceiling.so"
+    settings = {
+        "shared_preload_libraries": f"morphreg, {ceiling}",
+        "max_connections": 4 * MANY_CLIENTS,
+    }
+    with history.cluster(options, settings) as db, servers.redis() as socket:
+        servers.create_ceiling(db, ceiling)
+        db.execute("SELECT morphreg.pool_define('p', %s)", [MANY_CLIENTS])
+        db.execute(FILL_RINGS)
+        history.get_going(db)
+        redis_command(socket, "EVAL", REDIS_SETUP, 0, options.receipts, MANY_CLIENTS)
+        for workload in workloads:
+            if options.workload in workload.name:
+                yield race(options, db, socket, clients, workload.beside(options.receipts), tables)

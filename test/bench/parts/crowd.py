@@ -1,21 +1,27 @@
-"""What many clients do to the rate and to the slowest calls."""
+"""The memory workloads with many clients: the rate, and the slowest rounds."""
 
-from report import heading, judged, row
-from throughput import CLIENTS, MANY_CLIENTS, crowd, median_of, median_ratio
+from races import ratio, report_rivals, whole
+from report import heading, row
+from throughput import MANY_CLIENTS, races
+from workloads import MEMORY_WORKLOADS
+
+CONTENDERS = ["morphreg", "ceiling", "Redis"]
 
 
 def run(db, options):
-    counts = (CLIENTS, MANY_CLIENTS)
     heading(
-        "Many clients",
-        *(f"÷ ceiling at {n}" for n in counts),
-        f"{MANY_CLIENTS} ÷ {CLIENTS}",
-        *(f"p99 µs at {n} (ceiling)" for n in counts),
+        f"Rounds a second, {MANY_CLIENTS} clients",
+        *CONTENDERS,
+        *(f"÷ {rival}" for rival in CONTENDERS[1:]),
+        *(f"p99 µs, {who}" for who in CONTENDERS),
     )
-    for workload, rates, tails in crowd(db, options):
-        few, many = (median_ratio(rates, ("morphreg", n), ("ceiling", n)) for n in counts)
-        p99 = {run: f"{median_of(tails, run):,.0f}" for run in tails[0]}
+    done = []
+    for race in races(options, MEMORY_WORKLOADS, MANY_CLIENTS, tables=False):
         row(
-            *(workload.name, judged(few), judged(many), judged(many / few, 0.8)),
-            *(f"{p99['morphreg', n]} ({p99['ceiling', n]})" for n in counts),
+            race.workload.name,
+            *(whole(race.rate(who)) for who in CONTENDERS),
+            *(ratio(race, rival) for rival in CONTENDERS[1:]),
+            *(whole(race.tail(who)) for who in CONTENDERS),
         )
+        done.append(race)
+    report_rivals(f"Rivals, {MANY_CLIENTS} clients", done)

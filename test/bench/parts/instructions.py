@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import history
 import in_server
 import servers
 from psycopg import pq
@@ -19,6 +20,9 @@ MOST_PERCENT_MORE = 3
 # Callgrind writes out what it has counted whenever the backend comes to this function.
 MARK = "pg_backend_pid"
 CALLGRIND = ("valgrind", "--quiet", "--tool=callgrind", f"--dump-before={MARK}")
+
+# A count must not depend on which pages happen to have been written before.
+SETTINGS = {"fsync": "off", "full_page_writes": "off"}
 
 BULK = {
     "ring admit": in_server.ADMIT,
@@ -76,18 +80,27 @@ def mark(db):
     return max(profiles, key=lambda profile: int(profile.suffix[1:]))
 
 
-def profiles(db, wanted):
+def can_run(db, workload):
+    """An older commit may be without its functions."""
+    names = re.findall(r"\{schema\}\.(\w+)", workload.calls)
+    query = "SELECT to_regproc('morphreg.' || %s)"
+    return all(db.execute(query, [name]).fetchone()[0] for name in names)
+
+
+def profiles(db, wanted, receipts):
     """Yields a label, how many rounds or calls were made, and their profile."""
-    servers.create_recipes(db)
     db.execute("SELECT morphreg.pool_define('p', 64), setseed(0)")
     db.execute(in_server.FILL_POOLS, [NAMES])
     db.execute(in_server.FILL_RINGS, [NAMES])
     in_server.prepare_calls(db, "calls", NAMES, CALLS)
 
     for workload in WORKLOADS:
-        if wanted in workload.name:
+        if wanted in workload.name and can_run(db, workload):
+            if workload.setup:
+                db.execute(workload.setup)
+            text = workload.beside(receipts).script("morphreg")
             # However slowly this runs, keys then expire as fast as they come.
-            script = Script(db, workload.name, workload.script("morphreg").replace("'2s'", "'1us'"))
+            script = Script(db, workload.name, text.replace("'2s'", "'1us'"))
             script.run(ROUNDS // 3)
             mark(db)
             script.run(ROUNDS)
@@ -103,9 +116,8 @@ def profiles(db, wanted):
 
 def count(options, install, name):
     counts = {}
-    settings = {"shared_buffers": "128MB", "fsync": "off"}
-    with servers.cluster(settings, install, CALLGRIND) as host, servers.connect(host) as db:
-        for label, calls, profile in profiles(db, options.workload):
+    with history.cluster(options, SETTINGS, install, CALLGRIND) as db:
+        for label, calls, profile in profiles(db, options.workload, options.receipts):
             counts[label] = servers.instructions_in(profile) / calls
             if options.profiles:
                 shutil.copy(profile, RESULTS / re.sub(r"\W+", "-", f"callgrind {name} {label}"))
@@ -123,6 +135,9 @@ def run(db, options):
     theirs = count(options, options.other_install, options.other_name)
     heading("Instructions a round", "Here", f"At {options.other_name}", "% more")
     for label, instructions in ours.items():
+        if label not in theirs:
+            row(label, f"{instructions:,.0f}", "", "")
+            continue
         more = (instructions / theirs[label] - 1) * 100
         verdict = judged(more, at_most=MOST_PERCENT_MORE, form="{:.1f}")
         row(label, f"{instructions:,.0f}", f"{theirs[label]:,.0f}", verdict)

@@ -30,8 +30,6 @@ RENEW = Workload(
     "SELECT ticket, 1 AS started FROM held WHERE client = :client_id \\gset\n"
     "\\endif",
     "SELECT {schema}.renew(:ticket, '1h');",
-    recipe="",
-    target=0,
 )
 HOLD = f"""CREATE TABLE held AS
            SELECT client, (morphreg.pool_open('p', lease => '1h')).ticket
@@ -59,7 +57,8 @@ def require(db: Connection, query: str, values: dict[str, str] | None = None) ->
 
 def open_and_close(db: Connection, options: Namespace) -> Iterator[Figure]:
     def postgres_rate(who: str) -> float:
-        return float(pgbench(db, OPEN_AND_CLOSE, who, CLIENTS, options.seconds)[0])
+        db.execute("VACUUM")
+        return pgbench(db, OPEN_AND_CLOSE, who, CLIENTS, options.seconds)
 
     def etcd_rate(leases: str) -> float:
         arguments = map(str, (port, CLIENTS, options.seconds, leases))
@@ -86,7 +85,7 @@ def open_and_close(db: Connection, options: Namespace) -> Iterator[Figure]:
 def renew(db: Connection, options: Namespace, label: str) -> Iterator[Figure]:
     rounds = [
         {
-            who: pgbench(db, RENEW, who, CLIENTS, options.seconds)[0]
+            who: pgbench(db, RENEW, who, CLIENTS, options.seconds)
             for who in rotated(["morphreg", "ceiling"], number)
         }
         for number in range(options.rounds)

@@ -1,6 +1,7 @@
 """A database that has been in use: a million receipts, and as many rows for the recipes."""
 
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,7 @@ from servers import Connection
 from workloads import ARGS, REPLY
 
 BATCH = 20_000
+PATIENCE = 120
 
 # Real calls, so that morphreg has seen each key come as it would in use.
 ADD_RECEIPTS = f"""SELECT count(*) FROM generate_series(%s::int, %s) AS i,
@@ -41,6 +43,7 @@ def original(receipts: int, install: Path | None) -> str:
         db.execute(ADD_ROWS, [receipts])
         db.execute("TRUNCATE work")
         db.execute("VACUUM (FREEZE, ANALYZE) morphreg.idem_receipts, recipe.keys")
+    servers.write_out(home)
     return home
 
 
@@ -58,7 +61,26 @@ def cluster(
         servers.connect(home) as db,
     ):
         db.execute(PREWARM, {"table": "morphreg.idem_receipts"})
+        settle(db)
         yield db
+
+
+def settle(db: Connection) -> None:
+    """Waits until a sweeper has read the receipts into the filter, as it does after a start."""
+    scans = "SELECT pg_stat_get_xact_numscans('morphreg.idem_receipts_pkey'::regclass)"
+    has_filter = "SELECT FROM pg_shmem_allocations WHERE name = 'morphreg_receipt_filter'"
+    if not db.execute(has_filter).rowcount:
+        return  # an older commit
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with db.transaction():
+            (before,) = db.execute(scans).fetchone()
+            db.execute("SELECT FROM generate_series(1, 100) AS i, morphreg.idem_lookup('?' || i)")
+            (after,) = db.execute(scans).fetchone()
+        if after - before < 10:
+            return
+        time.sleep(0.1)
+    print("== going on, although new keys still read idem_receipts", file=sys.stderr)
 
 
 def get_going(db: Connection) -> None:

@@ -58,6 +58,11 @@ def initdb(directory):
     )
 
 
+def write_out(home: str) -> None:
+    """Or the kernel would do it later, in the middle of some run."""
+    output("initdb", "--sync-only", Path(home, "data"))
+
+
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         held = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
@@ -96,8 +101,7 @@ def stopped_cluster(
         data = Path(home, "data")
         if copy_of:
             shutil.copytree(Path(copy_of, "data"), data)
-            # Or the kernel would be writing the copy out during the first runs.
-            output("initdb", "--sync-only", data)
+            write_out(home)
         else:
             initdb(data)
             with open(data / "postgresql.conf", "a") as conf:

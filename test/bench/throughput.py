@@ -124,7 +124,7 @@ class Race:
     def best(self, name: str) -> str | None:
         """Chosen over all turns: the best of each turn would be chosen for its luck."""
         entered = [who for who in self.rivals.get(name, [name]) if who in self.rates[0]]
-        return min(entered, key=lambda who: median_ratio(self.rates, "morphreg", who), default=None)
+        return max(entered, key=lambda who: median_of(self.rates, who), default=None)
 
     def rate(self, name: str) -> float | None:
         who = self.best(name)

@@ -41,7 +41,7 @@ class Script:
 
     def __init__(self, db, name, text):
         self.connection = db.pgconn
-        self.random = random.Random(0)
+        self.random = random.Random(name)
         self.ranges = re.findall(r"^\\set (\w+) random\((\d+), (\d+)\)", text, re.MULTILINE)
         self.statements = []
         for line in text.splitlines():

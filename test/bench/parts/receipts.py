@@ -50,6 +50,7 @@ def compare(used: Connection, measure: Measure, turns: int, unit: str, form: str
             for turn in range(1 + turns):
                 if kind == "durable":
                     unused.execute("TRUNCATE morphreg.idem_receipts")
+                history.settle(unused)
                 order = reversed(sides) if turn % 2 else sides
                 query = NEW_KEYS.format(arguments)
                 pairs.append({side: measure(sides[side], query) / KEYS for side in order})

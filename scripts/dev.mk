@@ -2,7 +2,7 @@
 # start, and none installs morphreg outside a temporary directory.
 
 .PHONY: demo test test-versions test-sanitize test-clients test-packages test-release \
-	soak bench strict lint format dist deb need-build need-test
+	test-monitoring soak bench strict lint format dist deb need-build need-test
 
 export PG_CONFIG
 PYTHON_FOR_TESTS = $${PYTHON:-/usr/bin/python3}
@@ -34,6 +34,9 @@ test-release: need-test
 
 test-clients: need-build
 	@$(here)test/clients/run $(ARGS)
+
+test-monitoring: need-build
+	@$(here)test/monitoring/run
 
 test-packages: need-build
 	@$(here)scripts/test-packages

@@ -18,6 +18,7 @@
 #include "core/durable/standby.h"
 #include "core/lease/lease.h"
 #include "core/pg/txn.h"
+#include "core/store/owner.h"
 #include "core/store/watch.h"
 #include "core/ticket/ids.h"
 #include "core/ticket/lifetime.h"
@@ -31,6 +32,7 @@ void
 _PG_init(void)
 {
 	txn_init();
+	owner_init();
 	chain_init();
 	tracking_init();
 	if (!process_shared_preload_libraries_in_progress)

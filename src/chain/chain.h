@@ -15,6 +15,9 @@
 
 #define CHAIN_HASH_BYTES PG_SHA256_DIGEST_LENGTH
 
+/* As the owner check knows it. */
+#define CHAIN_PRIMITIVE "chain"
+
 /* Only morphreg appends to names that begin so. */
 #define OWN_CHAIN_PREFIX "morphreg."
 #define TABLE_CHAIN_PREFIX "table:"

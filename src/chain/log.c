@@ -21,6 +21,13 @@ log_chain(void)
 					   NO_BYTES);
 }
 
+/* Each server has its own, which belongs to no tenant. */
+bool
+is_log(const Chain *chain)
+{
+	return bytes_equal(chain->name, log_chain().name);
+}
+
 /* Whoever holds this is the only one who erases, tracks or untracks. */
 void
 log_lock(void)

@@ -9,6 +9,7 @@
 
 #include "chain/erased.h"
 
+extern bool is_log(const Chain *chain);
 extern void log_lock(void);
 extern StringInfo log_begin(const char *op, Bytes chain_name);
 extern void log_add_text(StringInfo entry, const char *key, Bytes value);

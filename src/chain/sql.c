@@ -15,12 +15,14 @@
 #include "utils/timestamp.h"
 
 #include "chain/append.h"
+#include "chain/log.h"
 #include "chain/proof.h"
 #include "chain/records.h"
 #include "chain/tree.h"
 #include "core/pg/args.h"
 #include "core/pg/extension.h"
 #include "core/pg/rows.h"
+#include "core/store/owner.h"
 
 #define HASH_DIGITS ((size_t) 2 * CHAIN_HASH_BYTES)
 
@@ -87,6 +89,8 @@ arg_chain(FunctionCallInfo fcinfo, int thread_position)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 						errmsg("permission denied for the chains of tracked tables"),
 						errhint("They need the access level auditor or admin.")));
+	if (unlikely(has_owner_check) && !is_log(&chain))
+		owner_insist(CHAIN_PRIMITIVE, chain.agent);
 	return chain;
 }
 

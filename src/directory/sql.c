@@ -38,13 +38,48 @@ static const char *const release_names[] = {
 	[RELEASE_DESTROYED] = "destroyed",
 };
 
+static Bytes
+arg_key(FunctionCallInfo fcinfo)
+{
+	Bytes key = arg_name(fcinfo, 1, "key");
+
+	require_owner(directory_store.name, key);
+	return key;
+}
+
+/* An instance that has lost its key still belongs with that key's tenant. */
+static int64
+arg_id(FunctionCallInfo fcinfo, Scope scope)
+{
+	int64 id = arg_int(fcinfo, 0, "id");
+	NameBuffer buffer;
+	Instance *instance;
+	Partition *part;
+	Bytes key;
+
+	if (likely(!has_owner_check))
+		return id;
+	leases_load_record(&directory_leases, scope, id);
+	instance = instance_lock(scope, id, &part);
+	if (instance == NULL)
+		return id;
+	key = bytes_copy(instance_lease_name(part, instance, &buffer).key);
+	partition_unlock(part);
+	if (key.data != NULL)
+		owner_insist(directory_store.name, key);
+	return id;
+}
+
 static bool
 acquire(InstanceRequest *request, Row *row)
 {
 	InstanceInfo info;
+	bool found;
 
 	lease_plan(&request->ticket);
-	if (!directory_acquire(request, &info))
+	found = directory_acquire(request, &info);
+	require_owner_still(directory_store.name, request->key, request->wait);
+	if (!found)
 		return false;
 	row_add_int(row, info.id);
 	row_add_cstring(row, request->ticket.text);
@@ -77,7 +112,7 @@ instance_acquire_row(FunctionCallInfo fcinfo, Row *row)
 	InstanceRequest request = {.may_create = true};
 
 	request.type = arg_name(fcinfo, 0, "type");
-	request.key = arg_name(fcinfo, 1, "key");
+	request.key = arg_key(fcinfo);
 	request.state = arg_optional_json(fcinfo, 2, "state");
 	request.labels = instance_labels(arg_optional_name(fcinfo, 3, "owner"));
 	request.wait = arg_wait(fcinfo, 4, "wait");
@@ -99,7 +134,7 @@ instance_attach_row(FunctionCallInfo fcinfo, Row *row)
 	InstanceRequest request = {.may_create = false};
 
 	request.type = arg_name(fcinfo, 0, "type");
-	request.key = arg_name(fcinfo, 1, "key");
+	request.key = arg_key(fcinfo);
 	request.wait = arg_wait(fcinfo, 2, "wait");
 	request.ticket = arg_ticket_request(fcinfo, 3, &directory_store, scope);
 	return acquire(&request, row);
@@ -147,7 +182,7 @@ morphreg_instance_promote(PG_FUNCTION_ARGS)
 	Scope scope = store_enter(&directory_store);
 	Bytes ticket = arg_ticket(fcinfo, 0);
 
-	PG_RETURN_BOOL(directory_promote(scope, ticket, arg_name(fcinfo, 1, "key")));
+	PG_RETURN_BOOL(directory_promote(scope, ticket, arg_key(fcinfo)));
 }
 
 Datum
@@ -188,7 +223,7 @@ instance_find_row(FunctionCallInfo fcinfo, Row *row)
 	Scope scope = store_enter(&directory_store);
 	InstanceInfo info;
 
-	if (!directory_find(scope, arg_int(fcinfo, 0, "id"), &info))
+	if (!directory_find(scope, arg_id(fcinfo, scope), &info))
 		return false;
 	describe(row, &info);
 	return true;
@@ -207,7 +242,7 @@ instance_lookup_row(FunctionCallInfo fcinfo, Row *row)
 	Bytes type = arg_name(fcinfo, 0, "type");
 	InstanceInfo info;
 
-	if (!directory_lookup(scope, type, arg_name(fcinfo, 1, "key"), &info))
+	if (!directory_lookup(scope, type, arg_key(fcinfo), &info))
 		return false;
 	describe(row, &info);
 	return true;
@@ -254,7 +289,7 @@ morphreg_instance_evict(PG_FUNCTION_ARGS)
 {
 	Scope scope = store_enter(&directory_store);
 
-	PG_RETURN_BOOL(directory_evict(scope, arg_int(fcinfo, 0, "id")));
+	PG_RETURN_BOOL(directory_evict(scope, arg_id(fcinfo, scope)));
 }
 
 /* 0 if no ticket has a lease.  Of very many tickets, it reads only the newest. */

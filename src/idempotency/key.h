@@ -10,6 +10,7 @@
 
 #include "core/durable/cache.h"
 #include "core/store/eviction.h"
+#include "core/store/owner.h"
 #include "idempotency/idempotency.h"
 
 #define KEY_BLOCK_SIZE 176
@@ -168,6 +169,9 @@ extern bool key_confirm(Partition *part, Key *key);
 extern bool key_answer_is_unconfirmed(const KeyRef *ref);
 extern bool key_is_delayed(Scope scope, const KeyDigest *digest);
 extern bool keys_rewrite_early(TimestampTz *next);
+
+/* shard.c */
+extern bool key_require_owner(Scope scope, const KeyDigest *digest);
 
 /* draft.c */
 extern const KeyVersion *own_version(const HashedName *name);

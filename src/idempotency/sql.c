@@ -6,6 +6,7 @@
 
 #include "core/admin/listing.h"
 #include "core/pg/json.h"
+#include "core/store/owner.h"
 #include "core/ticket/ticket.h"
 #include "idempotency/key.h"
 
@@ -35,8 +36,11 @@ static const char *const outcome_names[] = {
 static Bytes
 arg_namespace(FunctionCallInfo fcinfo, int n)
 {
-	return PG_ARGISNULL(n) ? bytes_of("", 0)
-						   : arg_optional_name(fcinfo, n, "namespace");
+	Bytes namespace =
+		PG_ARGISNULL(n) ? bytes_of("", 0) : arg_optional_name(fcinfo, n, "namespace");
+
+	require_owner(idem_store.name, namespace);
+	return namespace;
 }
 
 /* A key that another transaction is changing is busy, whatever it held before. */
@@ -73,6 +77,7 @@ idem_begin_row(FunctionCallInfo fcinfo, Row *row)
 	request.wait = arg_wait(fcinfo, 7, "wait");
 	request.durable = arg_flag(fcinfo, 8, true);
 	result = idem_begin(&request);
+	require_owner_still(idem_store.name, request.namespace, request.wait);
 	count_outcome(result.outcome);
 
 	row_add_cstring(row, outcome_names[result.outcome]);
@@ -138,6 +143,7 @@ idem_run_row(FunctionCallInfo fcinfo, Row *row)
 	handler = handler_resolve(name);
 	handler_fingerprint(handler, args, &request);
 	result = idem_begin(&request);
+	require_owner_still(idem_store.name, request.namespace, request.wait);
 	count_outcome(result.outcome);
 
 	if (result.outcome == OUTCOME_NEW)

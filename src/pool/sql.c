@@ -33,6 +33,7 @@ arg_applicant(FunctionCallInfo fcinfo)
 	Applicant applicant = {.scope = store_enter(&pool_store)};
 
 	applicant.identity = arg_name(fcinfo, 0, "identity");
+	require_owner(pool_store.name, applicant.identity);
 	return applicant;
 }
 
@@ -87,6 +88,7 @@ pool_open_row(FunctionCallInfo fcinfo, Row *row)
 	ticket = arg_ticket_request(fcinfo, 6, &pool_store, applicant.scope);
 	lease_plan(&ticket);
 	opening = pool_open(&applicant, &ticket, wait);
+	require_owner_still(pool_store.name, applicant.identity, wait);
 	opened = opening.outcome != OPEN_EXHAUSTED;
 
 	row_add_cstring(row, outcome_names[opening.outcome]);

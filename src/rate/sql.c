@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "core/admin/listing.h"
+#include "core/store/owner.h"
 #include "rate/rate.h"
 
 PG_FUNCTION_INFO_V1(morphreg_rate_take);
@@ -26,8 +27,10 @@ static HashedName
 arg_key(FunctionCallInfo fcinfo)
 {
 	Scope scope = store_enter(&rate_store);
+	Bytes key = arg_name(fcinfo, ARG_KEY, "key");
 
-	return make_name(KIND_BUCKET, scope, arg_name(fcinfo, ARG_KEY, "key"));
+	require_owner(rate_store.name, key);
+	return make_name(KIND_BUCKET, scope, key);
 }
 
 static int64

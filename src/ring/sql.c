@@ -8,6 +8,7 @@
 #include "utils/lsyscache.h"
 
 #include "core/admin/listing.h"
+#include "core/store/owner.h"
 #include "ring/ring.h"
 
 PG_FUNCTION_INFO_V1(morphreg_ring_admit);
@@ -28,6 +29,7 @@ arg_ring(FunctionCallInfo fcinfo, NameBuffer *buffer)
 
 	arg_require(fcinfo, 0, "namespace");
 	namespace = arg_optional_name(fcinfo, 0, "namespace");
+	require_owner(ring_store.name, namespace);
 	return make_pair_name(KIND_RING, scope, namespace, arg_name(fcinfo, 1, "actor"),
 						  buffer);
 }
@@ -46,7 +48,8 @@ arg_ring_to_admit(FunctionCallInfo fcinfo, NameBuffer *buffer, HashedName *ring)
 	Bytes namespace = arg_bytes(fcinfo, 0);
 	Bytes actor = arg_bytes(fcinfo, 1);
 
-	if (namespace.data == NULL || namespace.len > MAX_NAME_BYTES || !is_usable(actor))
+	if (namespace.data == NULL || namespace.len > MAX_NAME_BYTES || !is_usable(actor) ||
+		!is_owner(ring_store.name, namespace))
 		return false;
 	*ring = make_pair_name(KIND_RING, scope, namespace, actor, buffer);
 	return true;

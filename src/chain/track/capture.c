@@ -153,7 +153,10 @@ capture_row(const TriggerData *event)
 		return;
 	}
 	if (!is_insert)
+	{
 		content_record(tracking, OP_DELETE, &old, command_that_ended(event));
+		tracking = cached_layout(event->tg_relation)->tracking;
+	}
 	if (!is_delete)
 		content_record(
 			tracking, OP_INSERT, &new,

@@ -13,6 +13,7 @@
 #include "chain/log.h"
 #include "chain/track/content.h"
 #include "chain/track/pending.h"
+#include "core/store/owner.h"
 
 #define SALT_BYTES 16
 #define SALTS_AT_A_TIME 64
@@ -49,7 +50,10 @@ put_member(StringInfo buf, const char *label, Bytes json)
 	appendBinaryStringInfo(buf, json.data, (int) json.len);
 }
 
-/* Makes the record, and leaves it for the commit. */
+/*
+ * Makes the record, and leaves it for the commit.  The owner check comes last, since it
+ * may write to a tracked table, and so empty the cache that "tracking" is in.
+ */
 void
 content_record(const Tracking *tracking, Op op, const Image *image, CommandId command)
 {
@@ -73,6 +77,7 @@ content_record(const Tracking *tracking, Op op, const Image *image, CommandId co
 	pending_add(&change);
 	pfree(buf.data);
 	pfree(role);
+	require_owner(CHAIN_PRIMITIVE, image->agent);
 }
 
 static Bytes

@@ -86,6 +86,23 @@ arg_watched(FunctionCallInfo fcinfo, int *count)
 	return watched;
 }
 
+/* Not while we watch: the owner check may call watch() too. */
+static void
+require_owner_of_all(Watched *watched, int count, Scope scope)
+{
+	Partition *part;
+
+	for (int i = 0; has_owner_check && i < count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (watched[i].store != NULL &&
+			ticket_lock(watched[i].store, scope, watched[i].text, &part) != NULL)
+			partition_unlock(part);
+		else
+			watched[i].store = NULL;
+	}
+}
+
 /* Says whether its status is news. */
 static bool
 look_at(Watched *watched, Scope scope, bool watches)
@@ -100,7 +117,8 @@ look_at(Watched *watched, Scope scope, bool watches)
 		CHECK_FOR_INTERRUPTS();
 		*sighting = (Sighting){watched->text, sighting->seen, watches, STATUS_ENDED, 0};
 		if (watched->store == NULL ||
-			(ticket = ticket_lock(watched->store, scope, watched->text, &part)) == NULL)
+			(ticket = ticket_lock_unasked(watched->store, scope, watched->text,
+										  &part)) == NULL)
 		{
 			watched->store = NULL;
 			break;
@@ -136,6 +154,7 @@ morphreg_watch(PG_FUNCTION_ARGS)
 	Store *sleeps_in = NULL;
 	TimestampTz deadline;
 	Watched *watched;
+	bool has_slept = false;
 	Row row = {0};
 	int count;
 
@@ -143,6 +162,7 @@ morphreg_watch(PG_FUNCTION_ARGS)
 	watched = arg_watched(fcinfo, &count);
 	deadline = wait_deadline(arg_wait(fcinfo, 2, "wait"));
 	rows_begin(fcinfo);
+	require_owner_of_all(watched, count, scope);
 
 	for (;;)
 	{
@@ -163,8 +183,11 @@ morphreg_watch(PG_FUNCTION_ARGS)
 		/* An edit only sets the latch, and a look may have used that up. */
 		if (editions == all_editions())
 			watch_sleep(sleeps_in ? sleeps_in : stores[0]);
+		has_slept = true;
 	}
 	watch_end();
+	if (has_slept)
+		require_owner_of_all(watched, count, scope);
 
 	for (int i = 0; i < count; i++)
 	{

@@ -7,6 +7,7 @@
 
 #include "core/durable/cache.h"
 #include "core/lease/row.h"
+#include "core/store/owner.h"
 #include "core/ticket/ticket.h"
 
 #define DURABLE_LEASES "durable leases"
@@ -73,7 +74,25 @@ extern void lease_type_register(LeaseType *type);
 extern void leases_prepare(Scope scope);
 extern void leases_load(const LeaseType *type, const LeaseName *name);
 extern void leases_load_record(const LeaseType *type, Scope scope, int64 id);
-extern Ticket *ticket_lock(Store *store, Scope scope, Bytes text, Partition **part);
+extern Ticket *ticket_lock_unasked(Store *store, Scope scope, Bytes text,
+								   Partition **part);
+extern Ticket *ticket_ask_and_lock(Store *store, Scope scope, Bytes text,
+								   Partition **part);
+
+/* Returns a live ticket with its partition locked, or NULL with nothing locked. */
+static inline Ticket *
+ticket_lock(Store *store, Scope scope, Bytes text, Partition **part)
+{
+	return unlikely(has_owner_check) ? ticket_ask_and_lock(store, scope, text, part)
+									 : ticket_lock_unasked(store, scope, text, part);
+}
+
+/* What the owner check is asked about: a record's key, if it has one, or the name. */
+static inline Bytes
+lease_owned_name(const LeaseType *type, const LeaseName *name)
+{
+	return type->describe_record ? name->key : name->name;
+}
 
 /* sweep.c.  With nothing locked. */
 extern void leases_load_all(Scope scope);

@@ -511,9 +511,9 @@ lock_by_hash(Store *store, Scope scope, Bytes text, Partition **part)
 	}
 }
 
-/* Returns a live ticket with its partition locked, or NULL with nothing locked. */
+/* As ticket_lock(), for a caller that sees to the owner check itself. */
 Ticket *
-ticket_lock(Store *store, Scope scope, Bytes text, Partition **part)
+ticket_lock_unasked(Store *store, Scope scope, Bytes text, Partition **part)
 {
 	Ticket *ticket = ticket_lock_by_secret(store, scope, text, part);
 
@@ -523,6 +523,27 @@ ticket_lock(Store *store, Scope scope, Bytes text, Partition **part)
 	if (ticket != NULL)
 		partition_unlock(*part);
 	return token_is_for(store, text) ? lock_by_hash(store, scope, text, part) : NULL;
+}
+
+/* Only a live ticket has a name to ask about.  It may end while we ask. */
+Ticket *
+ticket_ask_and_lock(Store *store, Scope scope, Bytes text, Partition **part)
+{
+	const LeaseType *type = lease_types[store->number];
+	Ticket *ticket = ticket_lock_unasked(store, scope, text, part);
+	NameBuffer buffer;
+	LeasePlace place;
+	Bytes name;
+
+	if (ticket == NULL)
+		return NULL;
+	place = type->locate(*part, ticket, &buffer);
+	if (place.name.private_id != 0)
+		return ticket;
+	name = bytes_copy(lease_owned_name(type, &place.name));
+	partition_unlock(*part);
+	owner_insist(store->name, name);
+	return ticket_lock_unasked(store, scope, text, part);
 }
 
 void

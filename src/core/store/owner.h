@@ -1,0 +1,63 @@
+/*
+ * owner.h
+ *	  The owner check: is this the primary that a name belongs to?
+ *
+ * The check is the user's function.  It may raise an error, wait for a lock or call
+ * morphreg.  So ask with no partition locked, and never from inside a wait or a walk
+ * over a list.
+ */
+#ifndef MORPHREG_OWNER_H
+#define MORPHREG_OWNER_H
+
+#include "storage/lockdefs.h"
+
+#include "core/pg/args.h"
+
+#define OWNER_CHECK_SETTING "morphreg.owner_check"
+
+#define ERRCODE_NOT_OWNER MAKE_SQLSTATE('M', 'R', '0', '0', '2')
+
+/* An import takes each in RowExclusiveLock mode, and so excludes no other import. */
+typedef enum MoveLock
+{
+	LOCK_PURGES = 1, /* a purge could delete what the import has found already there */
+	LOCK_LEASE_SWEEPS, /* a sweeper could take new rows for those of an ended ticket */
+	LOCK_ANSWERS	   /* see await_imports() */
+} MoveLock;
+
+extern bool has_owner_check;
+
+extern void owner_init(void);
+extern Oid owner_function(void);
+extern bool owner_ask(const char *primitive, Bytes name);
+extern void owner_insist(const char *primitive, Bytes name);
+
+static inline bool
+is_owner(const char *primitive, Bytes name)
+{
+	return likely(!has_owner_check) || owner_ask(primitive, name);
+}
+
+/* Raises MR002. */
+static inline void
+require_owner(const char *primitive, Bytes name)
+{
+	if (unlikely(has_owner_check))
+		owner_insist(primitive, name);
+}
+
+/* After a call that may have slept: the function need not have locked its map. */
+static inline void
+require_owner_still(const char *primitive, Bytes name, Duration wait)
+{
+	if (unlikely(has_owner_check) && wait > 0)
+		owner_insist(primitive, name);
+}
+
+extern bool move_lock(MoveLock lock, LOCKMODE mode, bool wait);
+
+/* For the commit of an import.  The first may throw. */
+extern void owner_hold_answers(void);
+extern void owner_release_answers(void);
+
+#endif

@@ -78,6 +78,8 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 
 	if (!token_decode(&idem_store, text, &ticket))
 		return CHANGE_NO_TICKET;
+	if (unlikely(has_owner_check) && !key_require_owner(scope, &ticket.digest))
+		return CHANGE_KEY_UNKNOWN;
 	hash_ticket(&ticket, hash);
 	claim = prepare_claim();
 	key_ref_init(&ref, scope, &ticket.digest);

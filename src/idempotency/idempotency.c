@@ -65,6 +65,7 @@ idem_peek(Scope scope, Bytes text, KeyInfo *info)
 	KeyTicket ticket;
 
 	if (!token_decode(&idem_store, text, &ticket) ||
+		(unlikely(has_owner_check) && !key_require_owner(scope, &ticket.digest)) ||
 		!key_lookup(scope, &ticket.digest, info))
 		return false;
 	hash_ticket(&ticket, hash);

@@ -165,6 +165,25 @@ receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info)
 	return found;
 }
 
+/* Over all rows.  The next two read the one that the scan stands on. */
+void
+receipts_scan(Table *table, Snapshot snapshot)
+{
+	own_table_scan(table, BY_KEY, snapshot, NULL, 0);
+}
+
+Bytes
+receipt_current_namespace(Table *table)
+{
+	return own_table_bytes(table, COLUMN_FIRST_LABEL + LABEL_NAMESPACE);
+}
+
+void
+receipt_current(Table *table, KeyInfo *info)
+{
+	read_row(table, info);
+}
+
 static void
 form_row(const KeyDigest *digest, const KeyInfo *info, Row *row)
 {

@@ -13,6 +13,9 @@ extern TableSpec receipts;
 
 extern TimestampTz receipt_expiry(const KeyStatus *status);
 extern bool receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info);
+extern void receipts_scan(Table *table, Snapshot snapshot);
+extern Bytes receipt_current_namespace(Table *table);
+extern void receipt_current(Table *table, KeyInfo *info);
 extern void receipt_write(Scope scope, const KeyDigest *digest, const KeyInfo *info,
 						  bool may_exist, TimestampTz claimed_at);
 extern bool receipt_remove_unclaimed(const KeyDigest *digest, const KeyStatus *seen);

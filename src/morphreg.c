@@ -18,6 +18,7 @@
 #include "core/durable/standby.h"
 #include "core/lease/lease.h"
 #include "core/pg/txn.h"
+#include "core/shard/move.h"
 #include "core/store/owner.h"
 #include "core/store/watch.h"
 #include "core/ticket/ids.h"
@@ -51,6 +52,7 @@ _PG_init(void)
 	ticket_init();
 	lifetime_init();
 	lease_init();
+	move_init();
 
 	/* After all that write at pre-commit, to see whether anything was written. */
 	standby_init();
@@ -64,5 +66,14 @@ _PG_init(void)
 	pool_init();
 	scheduler_init();
 	rate_init();
+
+	/* In the order of an export. */
+	chain_shard_init();
+	idempotency_shard_init();
+	pool_shard_init();
+	directory_shard_init();
+	ring_shard_init();
+	rate_shard_init();
+
 	MarkGUCPrefixReserved("morphreg");
 }

@@ -14,4 +14,12 @@ extern void ring_init(void);
 extern void scheduler_init(void);
 extern void tracking_init(void);
 
+/* Their parts in moving a tenant. */
+extern void chain_shard_init(void);
+extern void directory_shard_init(void);
+extern void idempotency_shard_init(void);
+extern void pool_shard_init(void);
+extern void rate_shard_init(void);
+extern void ring_shard_init(void);
+
 #endif

@@ -60,7 +60,8 @@ chain_redact(const Chain *chain, int64 seq, Bytes reason)
 	ChainRows records;
 	Snapshot snapshot = begin_erasure(chain, &records);
 	Erasure erasure;
-	bool found = seq > 0 && !erased_redaction(chain, seq, snapshot, &erasure) &&
+	bool found = seq > 0 &&
+				 !erased_find(chain, ERASURE_REDACT, seq, snapshot, &erasure) &&
 				 chain_rows_seek_last(&records, seq, seq);
 
 	if (found)
@@ -121,6 +122,19 @@ pass_old_records(ChainRows *records, TimestampTz cutoff, Peaks *peaks,
 	MemoryContextDelete(row_context);
 }
 
+/* The records up to this one, and their part of the tree. */
+void
+chain_delete_pruned(ChainRows *records, int64 last)
+{
+	ChainRows nodes;
+
+	chain_rows_delete_through(records, last);
+	chain_rows_open(&nodes, &tree_table, records->chain, records->snapshot,
+					RowExclusiveLock);
+	chain_rows_delete_through(&nodes, last);
+	chain_rows_close(&nodes);
+}
+
 int64
 chain_prune(const Chain *chain, TimestampTz cutoff)
 {
@@ -141,7 +155,6 @@ chain_prune(const Chain *chain, TimestampTz cutoff)
 	if (peaks.size > start)
 	{
 		StringInfo entry;
-		ChainRows nodes;
 
 		erasure =
 			(Erasure){.kind = ERASURE_PRUNE,
@@ -152,11 +165,7 @@ chain_prune(const Chain *chain, TimestampTz cutoff)
 		log_add_int(entry, "records", peaks.size - start);
 		erasure.log_seq = log_finish(entry);
 		erased_insert(chain, &erasure);
-		chain_rows_delete_through(&records, erasure.seq);
-
-		chain_rows_open(&nodes, &tree_table, chain, snapshot, RowExclusiveLock);
-		chain_rows_delete_through(&nodes, erasure.seq);
-		chain_rows_close(&nodes);
+		chain_delete_pruned(&records, erasure.seq);
 	}
 	end_erasure(&records);
 	return peaks.size - start;

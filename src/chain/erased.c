@@ -38,7 +38,7 @@ TableSpec erased_table = {.name = "chain_erased",
 						  .ncolumns = lengthof(columns),
 						  .indexes = indexes,
 						  .nindexes = lengthof(indexes),
-						  .writes = WRITE_BIT(CMD_INSERT),
+						  .writes = WRITE_BIT(CMD_INSERT) | WRITE_BIT(CMD_DELETE),
 						  .append_only = CHAIN_APPEND_ONLY};
 
 const char *const erasure_names[] = {
@@ -53,6 +53,28 @@ is_well_formed(const Erasure *erasure)
 		   erasure->kept.len == (uint32) nhashes * CHAIN_HASH_BYTES;
 }
 
+void
+erased_open(ChainRows *rows, const Chain *chain, ErasureKind kind, Snapshot snapshot,
+			LOCKMODE mode)
+{
+	chain_rows_open(rows, &erased_table, chain, snapshot, mode);
+	chain_rows_narrow(rows, bytes_of_cstring(erasure_names[kind]));
+}
+
+/* Copies the scan's row.  False if it is not well formed. */
+bool
+erased_current(ChainRows *rows, ErasureKind kind, Erasure *erasure)
+{
+	*erasure = (Erasure){
+		.kind = kind,
+		.seq = chain_rows_seq(rows),
+		.hash = bytes_copy(own_table_bytes(&rows->table, COLUMN_HASH)),
+		.kept = bytes_copy(own_table_bytes(&rows->table, COLUMN_KEPT)),
+		.log_seq = own_table_int(&rows->table, COLUMN_LOG_SEQ, 0),
+	};
+	return is_well_formed(erasure);
+}
+
 static bool
 find_last(const Chain *chain, ErasureKind kind, int64 first, int64 last,
 		  Snapshot snapshot, Erasure *erasure)
@@ -64,25 +86,18 @@ find_last(const Chain *chain, ErasureKind kind, int64 first, int64 last,
 	if (!OidIsValid(own_table_oid(&erased_table)))
 		return false;
 
-	chain_rows_open(&rows, &erased_table, chain, snapshot, AccessShareLock);
-	chain_rows_narrow(&rows, bytes_of_cstring(erasure_names[kind]));
-	found = chain_rows_seek_last(&rows, first, last);
-	if (found)
-		*erasure = (Erasure){
-			.kind = kind,
-			.seq = chain_rows_seq(&rows),
-			.hash = bytes_copy(own_table_bytes(&rows.table, COLUMN_HASH)),
-			.kept = bytes_copy(own_table_bytes(&rows.table, COLUMN_KEPT)),
-			.log_seq = own_table_int(&rows.table, COLUMN_LOG_SEQ, 0),
-		};
+	erased_open(&rows, chain, kind, snapshot, AccessShareLock);
+	found = chain_rows_seek_last(&rows, first, last) &&
+			erased_current(&rows, kind, erasure);
 	chain_rows_close(&rows);
-	return found && is_well_formed(erasure);
+	return found;
 }
 
 bool
-erased_redaction(const Chain *chain, int64 seq, Snapshot snapshot, Erasure *erasure)
+erased_find(const Chain *chain, ErasureKind kind, int64 seq, Snapshot snapshot,
+			Erasure *erasure)
 {
-	return find_last(chain, ERASURE_REDACT, seq, seq, snapshot, erasure);
+	return find_last(chain, kind, seq, seq, snapshot, erasure);
 }
 
 bool
@@ -97,8 +112,7 @@ erased_insert(const Chain *chain, const Erasure *erasure)
 	ChainRows rows;
 	Row row;
 
-	chain_rows_open(&rows, &erased_table, chain, SnapshotSelf, RowExclusiveLock);
-	chain_rows_narrow(&rows, bytes_of_cstring(erasure_names[erasure->kind]));
+	erased_open(&rows, chain, erasure->kind, SnapshotSelf, RowExclusiveLock);
 	chain_rows_start_row(&rows, erasure->seq, &row);
 	row_add_bytes(&row, erasure->hash);
 	row_add_bytes(&row, erasure->kept);

@@ -26,10 +26,16 @@ typedef struct Erasure
 extern TableSpec erased_table;
 extern const char *const erasure_names[];
 
-extern bool erased_redaction(const Chain *chain, int64 seq, Snapshot snapshot,
-							 Erasure *erasure);
+extern void erased_open(ChainRows *rows, const Chain *chain, ErasureKind kind,
+						Snapshot snapshot, LOCKMODE mode);
+extern bool erased_current(ChainRows *rows, ErasureKind kind, Erasure *erasure);
+extern bool erased_find(const Chain *chain, ErasureKind kind, int64 seq,
+						Snapshot snapshot, Erasure *erasure);
 extern bool erased_last_prune(const Chain *chain, Snapshot snapshot, Erasure *erasure);
 extern void erased_insert(const Chain *chain, const Erasure *erasure);
 extern void erased_peaks(const Erasure *prune, Peaks *peaks);
+
+/* erase.c */
+extern void chain_delete_pruned(ChainRows *records, int64 last);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * log.c
- *	  The chain morphreg.log: a record of each erasure, track and untrack.
+ *	  The chain morphreg.log: a record of each erasure, purge, track and untrack.
  *
  * An entry is a JSON object.  An erasure's begins with the facts that verification
  * needs, in a spelling that must never change: it is compared as text, not parsed.
@@ -100,8 +100,10 @@ log_begin_erasure(const Chain *chain, const Erasure *erasure)
 	return entry;
 }
 
+/* Of the entry, only its content and time are set.  It may be NULL. */
 bool
-log_has_erasure(const Chain *chain, const Erasure *erasure, Snapshot snapshot)
+log_find_erasure(const Chain *chain, const Erasure *erasure, Snapshot snapshot,
+				 Record *entry)
 {
 	StringInfo facts = log_begin_erasure(chain, erasure);
 	Chain log = log_chain();
@@ -116,7 +118,16 @@ log_has_erasure(const Chain *chain, const Erasure *erasure, Snapshot snapshot)
 		found = chain_record_is_intact(&record, NULL) &&
 				record.content.len > (uint32) facts->len &&
 				memcmp(record.content.data, facts->data, facts->len) == 0;
+		if (found && entry != NULL)
+			*entry = (Record){.content = bytes_copy(record.content),
+							  .created_at = record.created_at};
 	}
 	chain_rows_close(&records);
 	return found;
+}
+
+bool
+log_has_erasure(const Chain *chain, const Erasure *erasure, Snapshot snapshot)
+{
+	return log_find_erasure(chain, erasure, snapshot, NULL);
 }

@@ -1,6 +1,6 @@
 /*
  * log.h
- *	  The chain morphreg.log: a record of each erasure, track and untrack.
+ *	  The chain morphreg.log: a record of each erasure, purge, track and untrack.
  */
 #ifndef MORPHREG_CHAIN_LOG_H
 #define MORPHREG_CHAIN_LOG_H
@@ -18,6 +18,8 @@ extern int64 log_finish(StringInfo entry);
 extern char *log_role(void);
 
 extern StringInfo log_begin_erasure(const Chain *chain, const Erasure *erasure);
+extern bool log_find_erasure(const Chain *chain, const Erasure *erasure,
+							 Snapshot snapshot, Record *entry);
 extern bool log_has_erasure(const Chain *chain, const Erasure *erasure,
 							Snapshot snapshot);
 

@@ -56,7 +56,7 @@ hash_is_right(const Chain *chain, const Record *record, Snapshot snapshot)
 	if (chain_record_is_intact(record, NULL))
 		return true;
 	return record->content.len == 0 &&
-		   erased_redaction(chain, record->seq, snapshot, &redaction) &&
+		   erased_find(chain, ERASURE_REDACT, record->seq, snapshot, &redaction) &&
 		   bytes_equal(redaction.hash, record->hash) &&
 		   chain_record_is_intact(record, (const uint8 *) redaction.kept.data) &&
 		   log_has_erasure(chain, &redaction, snapshot);

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
@@ -113,6 +115,43 @@ chain_rows_delete_through(ChainRows *rows, int64 last)
 	chain_rows_scan(rows, 1, last);
 	while (chain_rows_next(rows))
 		chain_rows_erase(rows, NULL);
+}
+
+/*
+ * Deletes all threads of the chain, and returns how many rows went.  This is one
+ * statement, not one a row, so the caller must be a superuser at READ COMMITTED.
+ */
+int64
+chain_rows_delete_agent(TableSpec *spec, const Chain *chain)
+{
+	Oid types[] = {TEXTOID, TEXTOID};
+	Datum values[] = {bytes_to_datum(chain->name), bytes_to_datum(chain->agent)};
+	char *statement =
+		psprintf("DELETE FROM ONLY morphreg.%s WHERE chain OPERATOR(pg_catalog.=) $1 "
+				 "AND agent_id OPERATOR(pg_catalog.=) $2",
+				 spec->name);
+	int64 ndeleted;
+	Table table;
+
+	own_table_open(&table, spec, RowExclusiveLock);
+	own_table_check_write(&table, CMD_DELETE);
+	SPI_connect();
+	permit = RelationGetRelid(table.relation);
+	PG_TRY();
+	{
+		if (SPI_execute_with_args(statement, lengthof(types), types, values, NULL,
+								  false, 0) != SPI_OK_DELETE)
+			elog(ERROR, "could not delete from \"%s\"", spec->name);
+	}
+	PG_FINALLY();
+	{
+		permit = InvalidOid;
+	}
+	PG_END_TRY();
+	ndeleted = (int64) SPI_processed;
+	SPI_finish();
+	own_table_close(&table);
+	return ndeleted;
 }
 
 /* It is good once, so the statements of later triggers are refused as usual. */

@@ -182,8 +182,15 @@ add_record(Peaks *peaks, Bytes record_hash, TreeHash completed[TREE_LEVELS])
 			   : NO_BYTES;
 }
 
-static void
-insert_nodes(ChainRows *nodes, int64 seq, Bytes hashes)
+/* Good until the scan moves. */
+Bytes
+tree_current_nodes(ChainRows *nodes)
+{
+	return own_table_bytes(&nodes->table, COLUMN_HASHES);
+}
+
+void
+tree_insert_nodes(ChainRows *nodes, int64 seq, Bytes hashes)
 {
 	Row row;
 
@@ -238,7 +245,7 @@ extend(const Chain *chain, int64 size)
 				continue;
 			recent = peaks;
 			memcpy(recent_hash, leaf.data, sizeof(recent_hash));
-			insert_nodes(&tree.nodes, peaks.size, hashes);
+			tree_insert_nodes(&tree.nodes, peaks.size, hashes);
 			nrows++;
 		}
 	}
@@ -273,7 +280,7 @@ tree_append(const Chain *chain, const Record *record)
 	/* A trigger on the record's insert may have appended more, and got here first. */
 	chain_rows_open(&nodes, &tree_table, chain, SnapshotSelf, RowExclusiveLock);
 	if (!chain_rows_seek_last(&nodes, record->seq, record->seq))
-		insert_nodes(&nodes, record->seq, hashes);
+		tree_insert_nodes(&nodes, record->seq, hashes);
 	chain_rows_close(&nodes);
 }
 

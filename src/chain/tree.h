@@ -35,6 +35,8 @@ extern void tree_open(Tree *tree, const Chain *chain, Snapshot snapshot, LOCKMOD
 extern void tree_close(Tree *tree);
 extern bool tree_node(Tree *tree, int level, int64 last, TreeHash *hash);
 
+extern Bytes tree_current_nodes(ChainRows *nodes);
+extern void tree_insert_nodes(ChainRows *nodes, int64 seq, Bytes hashes);
 extern void tree_append(const Chain *chain, const Record *record);
 extern int64 tree_extend_all(void);
 

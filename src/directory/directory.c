@@ -328,8 +328,8 @@ directory_unfile(Scope scope, Bytes text)
 }
 
 /* An eviction that was cancelled has left tickets for the next to end. */
-static bool
-evict(Partition *part, Instance *instance)
+bool
+instance_evict(Partition *part, Instance *instance)
 {
 	if (is_destroyed(instance) && instance->tickets.live == 0)
 		return false;
@@ -354,7 +354,7 @@ directory_evict(Scope scope, int64 id)
 		return false;
 	name = instance_lease_name(part, instance, &buffer);
 	leases_will_end(part, &name);
-	evicted = evict(part, instance);
+	evicted = instance_evict(part, instance);
 	partition_unlock(part);
 	return evicted;
 }
@@ -374,7 +374,7 @@ purge_instance(Partition *part, void *handle, void *arg)
 
 	if (scope_matches(progress->pattern, instance->entry.space) &&
 		instance_id(instance) < progress->end_id)
-		progress->removed += evict(part, instance);
+		progress->removed += instance_evict(part, instance);
 	return true;
 }
 

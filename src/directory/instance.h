@@ -130,6 +130,7 @@ extern LeaseName instance_lease_name(Partition *part, const Instance *instance,
 /* directory.c */
 extern Hydration visible_hydration(const Instance *instance);
 extern bool instance_describe(Partition *part, Instance *instance, InstanceInfo *info);
+extern bool instance_evict(Partition *part, Instance *instance);
 
 /* change.c */
 extern int64 next_version(const Instance *instance);

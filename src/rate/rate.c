@@ -291,6 +291,12 @@ rate_adjust(const HashedName *key, const RateLimit *limit, int64 cost, Level *af
 	} while (!end_visit(&visit, key, after, cost));
 }
 
+void
+rate_forget(Partition *part, void *bucket)
+{
+	free_bucket(part, bucket);
+}
+
 static bool
 purge_bucket(Partition *part, void *bucket, void *removed)
 {

@@ -22,5 +22,6 @@ extern void rate_adjust(const HashedName *key, const RateLimit *limit, int64 cos
 						Level *after);
 
 extern Level rate_level(Partition *part, const Entry *entry);
+extern void rate_forget(Partition *part, void *bucket);
 
 #endif

@@ -214,6 +214,10 @@ lease_tidy(Partition *part, Lease *lease)
 	if (lease->book_link.next != NULL || lease->pins > 0 ||
 		(lease->is_record && lease->nleases > 0))
 		return;
+
+	/* A reading from before its row went would take that for one that has just come. */
+	if (lease->was_restored)
+		entry_note_change(part, &lease->book->cached.entry);
 	handle_remove(part, &lease->handle);
 	ledger_of(part)->nleases--;
 	book_release(part, lease->book);
@@ -282,6 +286,15 @@ ticket_ended(Partition *part, Ticket *ticket)
 		outdate_row(record);
 		lease_owe(part, record);
 	}
+}
+
+/* Ends it if a restart would.  May free it. */
+void
+ticket_end_unless_recorded(Partition *part, Ticket *ticket)
+{
+	if (ticket->state == TICKET_LIVE &&
+		(ticket->durable == NULL || ticket->durable->length == 0))
+		ticket_end(part, ticket, TICKET_LOST);
 }
 
 /* False if memory is full.  Free the blocks, or use them to attach or move a lease. */

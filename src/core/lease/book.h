@@ -109,6 +109,8 @@ extern int delete_lease_rows(Table *table, const LeaseId *id, int64 before);
 /* survivors.c.  This and the rest need nothing locked. */
 extern void survivors_init(void);
 extern bool survivors_may_exist(Scope scope);
+extern void survivors_forget(void);
+extern TimestampTz last_arrival(void);
 extern void note_all_loaded(Scope scope, Edition edition);
 extern int64 recorded_id_limit(Scope scope);
 extern void note_id_limit(Scope scope, int64 limit);
@@ -123,6 +125,9 @@ typedef enum LoadResult
 
 extern const LeaseType *lease_type_of(const LeaseRow *row);
 extern TimestampTz survivor_deadline(const LeaseRow *row);
+extern bool lease_rows_merge(Table *table, const LeaseId *id, LeaseRow *merged,
+							 bool *damaged);
+extern compat_noreturn void report_damaged_lease(void);
 extern LoadResult load_book(Partition *part, Scope scope, const LeaseId *id);
 extern LoadResult load_by_id(Scope scope, const LeaseId *id);
 

@@ -120,5 +120,9 @@ extern void lease_attach(Partition *part, Ticket *ticket, Bytes text, Blob *spar
 extern void lease_move(Partition *from, Partition *to, Ticket *ticket, Blob *spare);
 extern void lease_record_changed(Partition *part, Scope scope, int64 id, bool state);
 extern uint64 leases_cutoff(Partition *part);
+extern void ticket_end_unless_recorded(Partition *part, Ticket *ticket);
+
+/* survivors.c.  Cannot fail. */
+extern void note_arrival(void);
 
 #endif

@@ -16,16 +16,21 @@ typedef struct BookRef
 {
 	CacheRef base;
 	bool damaged;
+	bool has_arrivals; /* imported rows that the book in memory lacks */
 	LeaseRow *rows; /* one for each id, by fence; a record comes before its tickets */
 	int nrows;
 	int max_rows;
 } BookRef;
 
-/* Holders could not renew while the server was away, so each lease starts over. */
+/* Holders could not renew during the outage or the move, so each lease starts over. */
 TimestampTz
 survivor_deadline(const LeaseRow *row)
 {
-	return writes_began_at() + row->length;
+	TimestampTz start = writes_began_at();
+
+	if (row->life == IMPORTED_LIFE)
+		start = Max(start, last_arrival());
+	return start + row->length;
 }
 
 static void
@@ -138,14 +143,33 @@ end_if_deleted(Partition *part, void *link, void *arg)
 	return true;
 }
 
-/* Deleting a ticket's row ends the ticket. */
+/* A lease that only a pin keeps in memory stands for no row. */
+static bool
+is_arrival(const BookRef *ref, const LeaseRow *row)
+{
+	const Lease *lease;
+
+	if (row->life != IMPORTED_LIFE)
+		return false;
+	lease = lease_find(ref->base.part, ref->base.name.space, &row->id);
+	return lease == NULL ||
+		   (lease->book_link.next == NULL && !(lease->is_record && lease->nleases > 0));
+}
+
+/* Deleting a ticket's row ends the ticket.  Until it has all arrivals, a book is stale.
+ */
 static void
 refresh_book(CacheRef *base)
 {
+	BookRef *ref = (BookRef *) base;
 	Book *book = (Book *) base->record;
 
-	if (!book->loading && !((BookRef *) base)->damaged &&
-		!table_is_being_edited(&lease_table))
+	for (int i = 0; i < ref->nrows && !ref->has_arrivals; i++)
+		ref->has_arrivals = is_arrival(ref, &ref->rows[i]);
+	if (ref->has_arrivals)
+		book->cached.edition = base->edition - 1;
+
+	if (!book->loading && !ref->damaged && !table_is_being_edited(&lease_table))
 		walk_list(base->part, &book->live, (Walker){end_if_deleted, base});
 	base->record = entry_find(base->part, &base->name);
 }
@@ -213,10 +237,23 @@ restore_row(const BookRef *ref, const LeaseRow *row, const LeaseRow *record_row,
 	return true;
 }
 
+/* Is it for us to restore? */
 static bool
-is_survivor(const LeaseRow *row)
+is_survivor(const BookRef *ref, const LeaseRow *row)
 {
-	return row->life != server_life;
+	return ref->has_arrivals ? is_arrival(ref, row) : row->life != server_life;
+}
+
+/* A row that did not fit must not be taken for one whose ticket has ended. */
+static void
+forgive_row(const BookRef *ref, const LeaseRow *row)
+{
+	Lease *lease =
+		row ? lease_find(ref->base.part, ref->base.name.space, &row->id) : NULL;
+
+	if (lease != NULL && lease->owed_number != 0 &&
+		!(lease->is_record && lease->nleases > 0))
+		lease_settle(ref->base.part, lease);
 }
 
 /* Pauses now and then.  False if memory is full. */
@@ -231,6 +268,7 @@ restore_rows(const BookRef *ref)
 	for (int i = 0; i < ref->nrows; i++)
 	{
 		const LeaseRow *row = &ref->rows[i];
+		bool survives = is_survivor(ref, row);
 
 		if (row->kind == ROW_RECORD)
 		{
@@ -240,7 +278,7 @@ restore_rows(const BookRef *ref)
 		else if (record != NULL && record->fence != row->fence)
 			record = NULL;
 
-		while (is_survivor(row) && !restore_row(ref, row, record, roles))
+		while (survives && !restore_row(ref, row, record, roles))
 		{
 			bool made_room;
 
@@ -249,7 +287,11 @@ restore_rows(const BookRef *ref)
 				store_sweep(part->store) || (type->make_room && type->make_room());
 			partition_lock(part);
 			if (!made_room)
+			{
+				forgive_row(ref, row);
+				forgive_row(ref, record);
 				return false;
+			}
 		}
 		if (i % BATCH_SIZE == BATCH_SIZE - 1)
 			partition_pause(part);
@@ -278,7 +320,7 @@ could_ever_fit(const BookRef *ref)
 
 	/* A lease for each, and a ticket unless it has lapsed. */
 	for (const LeaseRow *row = ref->rows; row < ref->rows + ref->nrows; row++)
-		if (is_survivor(row))
+		if (is_survivor(ref, row))
 			blocks +=
 				1 + (row->kind == ROW_TICKET && survivor_deadline(row) > part->now);
 	return blocks * part->store->block_size <= (int64) part->store->budget_kb * 1024;
@@ -307,6 +349,23 @@ install(BookRef *ref)
 	return fits ? LOAD_DONE : LOAD_NO_ROOM;
 }
 
+/* What fits stays, but the book is stale, and so unusable, until all of them do. */
+static LoadResult
+add_arrivals(BookRef *ref)
+{
+	Book *book = (Book *) ref->base.record;
+	bool fits;
+
+	book->refs++;
+	book->loading = true;
+	fits = restore_rows(ref);
+	book->loading = false;
+	if (fits && !table_is_being_edited(&lease_table))
+		book->cached.edition = ref->base.edition;
+	book_release(ref->base.part, book);
+	return fits ? LOAD_DONE : LOAD_NO_ROOM;
+}
+
 /* A load cannot fail or wait halfway, so it is soon over. */
 static void
 unlock_and_await_loader(Partition *part)
@@ -325,6 +384,7 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(scratch);
 	LoadResult result = LOAD_DONE;
+	bool excludes_imports = move_lock(LOCK_LEASES, ShareLock, false);
 	BookRef ref = {0};
 	Book *book;
 
@@ -334,19 +394,31 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 	{
 		bool has_survivor = false;
 
+		ref.has_arrivals = false;
 		book = cache_lock(&ref.base);
+		ref.has_arrivals &= book != NULL;
 		if (book != NULL && book->loading)
 		{
 			unlock_and_await_loader(part);
 			continue;
 		}
 		for (int i = 0; book == NULL && i < ref.nrows; i++)
-			has_survivor |= is_survivor(&ref.rows[i]);
+			has_survivor |= is_survivor(&ref, &ref.rows[i]);
 
 		/* A refresh may have let the book go, and the rows be out of date. */
-		if (book == NULL && ref.base.changes != entry_changes(part, &ref.base.name))
+		if ((book == NULL || ref.has_arrivals) &&
+			ref.base.changes != entry_changes(part, &ref.base.name))
 		{
 			partition_unlock(part);
+			continue;
+		}
+
+		/* An import may be replacing the rows that we have read. */
+		if ((has_survivor || ref.has_arrivals) && !excludes_imports)
+		{
+			partition_unlock(part);
+			excludes_imports = move_lock(LOCK_LEASES, ShareLock, true);
+			ref.base.has_read = false;
 			continue;
 		}
 
@@ -358,13 +430,18 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 		}
 
 		HOLD_INTERRUPTS();
-		result = has_survivor ? install(&ref) : LOAD_DONE;
+		if (ref.has_arrivals)
+			result = add_arrivals(&ref);
+		else
+			result = has_survivor ? install(&ref) : LOAD_DONE;
 		partition_unlock(part);
 		RESUME_INTERRUPTS();
 		if (result != LOAD_NO_ROOM || ref.base.record != NULL || !type->make_room ||
 			!type->make_room())
 			break;
 	}
+	if (excludes_imports)
+		move_unlock(LOCK_LEASES, ShareLock);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(scratch);
 	return result;
@@ -389,8 +466,8 @@ lease_type_of(const LeaseRow *row)
 }
 
 /* All the rows with this id, as one.  False if there is none that counts. */
-static bool
-read_by_id(Table *table, const LeaseId *id, LeaseRow *merged, bool *damaged)
+bool
+lease_rows_merge(Table *table, const LeaseId *id, LeaseRow *merged, bool *damaged)
 {
 	bool found = false;
 	LeaseRow row;
@@ -418,13 +495,13 @@ load_by_id(Scope scope, const LeaseId *id)
 
 	own_table_open(&table, &lease_table, AccessShareLock);
 	recheck_scope();
-	if (read_by_id(&table, id, &row, &damaged))
+	if (lease_rows_merge(&table, id, &row, &damaged))
 		type = lease_type_of(&row);
 	if (type != NULL && type->describe_record && row.kind == ROW_TICKET)
 	{
 		LeaseId parent = row.parent;
 
-		if (!read_by_id(&table, &parent, &row, &damaged))
+		if (!lease_rows_merge(&table, &parent, &row, &damaged))
 			type = NULL;
 	}
 	own_table_close(&table);
@@ -438,17 +515,22 @@ load_by_id(Scope scope, const LeaseId *id)
 	return load_name(type, &name);
 }
 
+void
+report_damaged_lease(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("a row for this name in \"morphreg.leases\" is not valid"),
+					errhint("Once its holders have stopped, delete the row or call "
+							"morphreg.reset().")));
+}
+
 static void
 check_load(Store *store, LoadResult result)
 {
 	if (result == LOAD_NO_ROOM)
 		report_memory_full(store);
 	if (result == LOAD_DAMAGED)
-		ereport(ERROR,
-				(errcode(ERRCODE_DATA_CORRUPTED),
-				 errmsg("a row for this name in \"morphreg.leases\" is not valid"),
-				 errhint("Once its holders have stopped, delete the row or call "
-						 "morphreg.reset().")));
+		report_damaged_lease();
 }
 
 /* Call it before a name is used. */

@@ -30,6 +30,9 @@ typedef enum RowKind
 
 #define NUM_ROW_LABELS 3
 
+/* The life of a row that came from another primary.  No server has this one. */
+#define IMPORTED_LIFE 0
+
 typedef struct LeaseRow
 {
 	LeaseId id;

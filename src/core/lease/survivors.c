@@ -2,9 +2,10 @@
  * survivors.c
  *	  Knowing whether the table "leases" has anything that memory does not.
  *
- * A survivor is a ticket whose row was written before this server started.  Until a
- * sweeper has loaded them all, a call looks in the table for the name that it is about.
- * After that, and until the table is edited, memory knows of every row that counts.
+ * A survivor is a ticket whose row was written before this server started, or was
+ * imported.  Until a sweeper has loaded them all, a call looks in the table for the
+ *name that it is about. After that, and until the table is edited, memory knows of
+ *every row that counts.
  */
 #include "postgres.h"
 
@@ -28,6 +29,7 @@ typedef struct SharedKnowledge
 {
 	slock_t mutex;
 	Knowledge accounts[NUM_ACCOUNTS];
+	pg_atomic_uint64 last_arrival;
 } SharedKnowledge;
 
 static SharedKnowledge *shared;
@@ -101,7 +103,31 @@ learn(Scope scope, Edition edition)
 	}
 	if (known.scope == scope)
 		pool_knowledge();
+
+	/* It does not cover our own edit. */
+	if (table_is_being_edited(&lease_table))
+		survivors_forget();
 	return known.all_loaded;
+}
+
+/* For a transaction that edits the table, and has to see that itself. */
+void
+survivors_forget(void)
+{
+	known = (Knowledge){0};
+}
+
+/* Imported leases that are yet to be loaded start over now. */
+void
+note_arrival(void)
+{
+	pg_atomic_write_u64(&shared->last_arrival, GetCurrentTimestamp());
+}
+
+TimestampTz
+last_arrival(void)
+{
+	return (TimestampTz) pg_atomic_read_u64(&shared->last_arrival);
 }
 
 bool
@@ -156,6 +182,7 @@ set_up(void *memory, LWLockPadded *locks, void *arg)
 {
 	shared = memset(memory, 0, sizeof(SharedKnowledge));
 	SpinLockInit(&shared->mutex);
+	pg_atomic_init_u64(&shared->last_arrival, 0);
 }
 
 void

@@ -68,15 +68,18 @@ static void
 refresh_books(const LeaseType *type, Scope scope)
 {
 	StaleBooks stale;
+	int nloaded;
 
+	/* A book stays stale while its imported rows do not fit. */
 	do
 	{
-		stale.count = 0;
+		stale.count = nloaded = 0;
 		walk_entries(type->store, type->book_kind, scope,
 					 (Walker){collect_stale_book, &stale});
 		for (int i = 0; i < stale.count; i++)
-			(void) load_book(stale.partitions[i], scope, &stale.ids[i]);
-	} while (stale.count == BATCH_SIZE);
+			nloaded +=
+				load_book(stale.partitions[i], scope, &stale.ids[i]) == LOAD_DONE;
+	} while (stale.count == BATCH_SIZE && nloaded > 0);
 }
 
 /* For a row that is not in memory after its name's load.  Says whether to delete it. */
@@ -257,7 +260,8 @@ leases_sweep(TimestampTz *next)
 		*next = NEVER;
 		return true;
 	}
-	if (!own_table_try_lock(&lease_table, RowExclusiveLock))
+	if (!own_table_try_lock(&lease_table, RowExclusiveLock) ||
+		!move_lock(LOCK_LEASES, ShareLock, false))
 		return false;
 
 	/* Once a debt is settled, no successor will record the end again. */

@@ -21,7 +21,6 @@
 #include "utils/snapmgr.h"
 #include "utils/varlena.h"
 
-#include "core/pg/extension.h"
 #include "core/store/owner.h"
 #include "core/store/shmem.h"
 
@@ -99,14 +98,13 @@ call_function(Oid oid, const char *primitive, Bytes name)
 	return !call->isnull && DatumGetBool(answer);
 }
 
-/* The server itself locks only sub-object 0 of an extension. */
+/* The server itself locks no extension that has no OID. */
 static LOCKTAG
 move_lock_tag(MoveLock lock)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, (Oid) current_scope(),
-					   lock);
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, ExtensionRelationId, InvalidOid, lock);
 	return tag;
 }
 
@@ -119,6 +117,14 @@ move_lock(MoveLock lock, LOCKMODE mode, bool wait)
 	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
+void
+move_unlock(MoveLock lock, LOCKMODE mode)
+{
+	LOCKTAG tag = move_lock_tag(lock);
+
+	LockRelease(&tag, mode, false);
+}
+
 /*
  * An import's commit shows the new map a moment before it tells memory of the new rows.
  * A yes in that moment has to wait.  Locks outlast the commit's callbacks.
@@ -126,13 +132,10 @@ move_lock(MoveLock lock, LOCKMODE mode, bool wait)
 static void
 await_imports(void)
 {
-	LOCKTAG tag;
-
 	if (narriving == NULL || pg_atomic_read_u32(narriving) == 0)
 		return;
-	tag = move_lock_tag(LOCK_ANSWERS);
-	(void) LockAcquire(&tag, ShareLock, false, false);
-	LockRelease(&tag, ShareLock, false);
+	(void) move_lock(LOCK_ANSWERS, ShareLock, true);
+	move_unlock(LOCK_ANSWERS, ShareLock);
 }
 
 void

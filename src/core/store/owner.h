@@ -21,8 +21,8 @@
 typedef enum MoveLock
 {
 	LOCK_PURGES = 1, /* a purge could delete what the import has found already there */
-	LOCK_LEASE_SWEEPS, /* a sweeper could take new rows for those of an ended ticket */
-	LOCK_ANSWERS	   /* see await_imports() */
+	LOCK_LEASES,	 /* a loader or a sweeper could act on the rows that it replaces */
+	LOCK_ANSWERS	 /* see await_imports() */
 } MoveLock;
 
 extern bool has_owner_check;
@@ -55,6 +55,7 @@ require_owner_still(const char *primitive, Bytes name, Duration wait)
 }
 
 extern bool move_lock(MoveLock lock, LOCKMODE mode, bool wait);
+extern void move_unlock(MoveLock lock, LOCKMODE mode);
 
 /* For the commit of an import.  The first may throw. */
 extern void owner_hold_answers(void);

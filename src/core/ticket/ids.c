@@ -230,6 +230,18 @@ ids_peek(void)
 	return next != 0 ? (int64) Max(next, counter->floor) : 0;
 }
 
+/* Above every id that this server has drawn or heard of.  It seldom changes. */
+int64
+ids_limit(void)
+{
+	uint64 limit;
+
+	LWLockAcquire(counter->lock, LW_SHARED);
+	limit = Max(read_limit(), counter->floor);
+	LWLockRelease(counter->lock);
+	return (int64) limit;
+}
+
 void
 ids_reseed(void)
 {

@@ -11,6 +11,7 @@ extern int64 ids_next(void);
 extern void ids_promise(int change);
 extern void ids_raise(int64 floor);
 extern int64 ids_peek(void);
+extern int64 ids_limit(void);
 extern void ids_reseed(void);
 extern int64 ids_lead(void);
 

@@ -1,0 +1,394 @@
+/*
+ * move.c
+ *	  shard_export(), shard_import() and shard_purge().
+ *
+ * Imports and purges only write rows, and tell memory of them as an edit would.  What
+ * they take out of memory at once is what a restart would lose too.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "core/durable/launcher.h"
+#include "core/pg/txn.h"
+#include "core/shard/history.h"
+#include "core/shard/holding.h"
+#include "core/ticket/ids.h"
+
+/* How many of the owner check's answers a call remembers. */
+#define MAX_ANSWERS 4096
+
+PG_FUNCTION_INFO_V1(morphreg_shard_export);
+PG_FUNCTION_INFO_V1(morphreg_shard_import);
+PG_FUNCTION_INFO_V1(morphreg_shard_purge);
+
+typedef struct Answer
+{
+	HashedName name;
+	bool is_foreign;
+} Answer;
+
+/* The names of one kind of record in memory. */
+typedef struct Census
+{
+	Move *move;
+	const Forgetter *forgetter;
+	MemoryContext context;
+	NameMap *names;
+	Answer *unasked;
+} Census;
+
+static List *movers = NIL;
+
+/* Of this transaction. */
+static bool has_imported = false;
+static int64 id_limit_imported = 0;
+static TimestampTz sweep_due = NEVER;
+
+void
+mover_register(const Mover *mover)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	movers = lappend(movers, unconstify(Mover *, mover));
+	MemoryContextSwitchTo(caller);
+}
+
+const Mover *
+mover_find(Bytes primitive, Bytes kind)
+{
+	ListCell *cell;
+
+	foreach (cell, movers)
+	{
+		const Mover *mover = lfirst(cell);
+
+		if (bytes_equal(primitive, bytes_of_cstring(mover->primitive)) &&
+			bytes_equal(kind, bytes_of_cstring(mover->kind)))
+			return mover;
+	}
+	return NULL;
+}
+
+static Answer *
+add_answer(NameMap **map, MemoryContext context, const HashedName *name)
+{
+	Answer *answer = named_alloc(context, sizeof(Answer), name);
+
+	name_map_add(map, context, &answer->name);
+	return answer;
+}
+
+/* Has the name passed to another server? */
+bool
+is_foreign(Move *move, const char *primitive, Bytes name)
+{
+	HashedName hashed = make_name(0, (uintptr_t) primitive, name);
+	Answer *answer = name_map_find(move->answers, &hashed);
+
+	if (answer != NULL)
+		return answer->is_foreign;
+	if (move->nanswers++ == MAX_ANSWERS)
+	{
+		MemoryContextReset(move->answer_context);
+		move->answers = NULL;
+		move->nanswers = 1;
+	}
+	answer = add_answer(&move->answers, move->answer_context, &hashed);
+	answer->is_foreign = !owner_ask(primitive, name);
+	return answer->is_foreign;
+}
+
+void
+move_end_row(Move *move, MemoryContext caller)
+{
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(move->row_context);
+	CHECK_FOR_INTERRUPTS();
+}
+
+void
+export_item(Move *move, NewItem *item)
+{
+	Row row = {0};
+
+	row_add(&row, item_seal(item, move->id_limit));
+	rows_add(move->fcinfo, &row);
+}
+
+/* NULL if the record has no name to ask about. */
+static Answer *
+answer_for(Census *census, Partition *part, void *record)
+{
+	MemoryContext caller = move_begin_row(census->move);
+	Bytes name = census->forgetter->name_of(part, record, census->move->scope);
+	Answer *answer = NULL;
+
+	if (name.data != NULL)
+	{
+		HashedName hashed = make_name(0, 0, name);
+
+		answer = name_map_find(census->names, &hashed);
+		if (answer == NULL)
+			answer = census->unasked =
+				add_answer(&census->names, census->context, &hashed);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(census->move->row_context);
+	return answer;
+}
+
+static bool
+note_name(Partition *part, void *record, void *census)
+{
+	(void) answer_for(census, part, record);
+	return true;
+}
+
+static void
+ask_about_name(void *arg)
+{
+	Census *census = arg;
+	Answer *answer = census->unasked;
+
+	if (answer != NULL)
+		answer->is_foreign = is_foreign(census->move, census->forgetter->store->name,
+										answer->name.bytes);
+	census->unasked = NULL;
+}
+
+static bool
+forget_if_foreign(Partition *part, void *record, void *census)
+{
+	Answer *answer = answer_for(census, part, record);
+
+	if (answer != NULL && answer->is_foreign)
+		((Census *) census)->forgetter->forget(part, record);
+	return true;
+}
+
+static void
+walk_records(Census *census, Walker walker)
+{
+	const Forgetter *forgetter = census->forgetter;
+
+	if (forgetter->kind == RECORDS_BY_HANDLE)
+		walk_handles(forgetter->store, HANDLE_RECORD, walker);
+	else
+		walk_entries(forgetter->store, (uint8) forgetter->kind, census->move->scope,
+					 walker);
+}
+
+/* In two walks, since we cannot ask with a record in hand. */
+void
+forget_foreign(Move *move, const Forgetter *forgetter)
+{
+	Census census = {move, forgetter,
+					 AllocSetContextCreate(CurrentMemoryContext, "morphreg names",
+										   ALLOCSET_DEFAULT_SIZES)};
+
+	walk_records(&census, (Walker){note_name, &census, ask_about_name});
+	walk_records(&census, (Walker){forget_if_foreign, &census});
+	MemoryContextDelete(census.context);
+}
+
+/* A sweeper that came before the commit would find nothing, and not come back. */
+void
+sweep_after_commit(TimestampTz due)
+{
+	sweep_due = Min(sweep_due, due);
+	txn_mark_used();
+}
+
+static Scope
+enter_move(const char *function)
+{
+	Scope scope = enter_scope();
+
+	if (!superuser())
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("must be superuser to call %s", function),
+						errhint("Move tenants as a superuser.")));
+	if (!has_owner_check)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot use %s without an owner check", function),
+				 errhint("Set \"%s\" to the function that reads your map of tenants.",
+						 OWNER_CHECK_SETTING)));
+	require_primary(function);
+
+	/* An error even if there is nothing to ask about. */
+	(void) owner_function();
+	return scope;
+}
+
+static Move
+begin_move(FunctionCallInfo fcinfo, Scope scope)
+{
+	CommandCounterIncrement();
+	return (Move){.scope = scope,
+				  .snapshot = RegisterSnapshot(GetLatestSnapshot()),
+				  .fcinfo = fcinfo,
+				  .row_context = AllocSetContextCreate(
+					  CurrentMemoryContext, "morphreg item", ALLOCSET_DEFAULT_SIZES),
+				  .answer_context =
+					  AllocSetContextCreate(CurrentMemoryContext, "morphreg answers",
+											ALLOCSET_DEFAULT_SIZES)};
+}
+
+static void
+end_move(Move *move)
+{
+	UnregisterSnapshot(move->snapshot);
+	MemoryContextDelete(move->row_context);
+	MemoryContextDelete(move->answer_context);
+}
+
+Datum
+morphreg_shard_export(PG_FUNCTION_ARGS)
+{
+	Move move = begin_move(fcinfo, enter_move("shard_export()"));
+	ListCell *cell;
+
+	rows_begin(fcinfo);
+	leases_prepare(move.scope);
+	move.id_limit = ids_limit();
+	foreach (cell, movers)
+		if (((Mover *) lfirst(cell))->export_all != NULL)
+			((Mover *) lfirst(cell))->export_all(&move);
+	history_export_gone(&move);
+	end_move(&move);
+	return (Datum) 0;
+}
+
+static const Mover *
+mover_of(const ShardItem *item, bool is_gone)
+{
+	const Mover *mover =
+		mover_find(item->primitive, is_gone ? item_name(item, "of") : item->kind);
+
+	if (mover == NULL || (is_gone && mover->remove == NULL))
+		report_bad_member("kind");
+	return mover;
+}
+
+/* The clock too, since the source may have been promoted, and drawn no id since. */
+static void
+import_id_limit(const ShardItem *item)
+{
+	int64 limit = item_id_limit(item);
+
+	if (limit <= id_limit_imported)
+		return;
+	ids_reseed();
+	ids_raise(limit);
+	ids_prepare();
+	holdings_record_id_limit(item->primitive, limit);
+	id_limit_imported = limit;
+}
+
+Datum
+morphreg_shard_import(PG_FUNCTION_ARGS)
+{
+	const Mover *mover;
+	bool is_gone;
+	ShardItem item;
+
+	enter_move("shard_import()");
+	require_writable("shard_import()");
+	arg_require(fcinfo, 0, "item");
+	item = item_open(PG_GETARG_JSONB_P(0));
+	is_gone = bytes_equal(item.kind, bytes_of_cstring(GONE_KIND));
+	mover = mover_of(&item, is_gone);
+
+	(void) move_lock(LOCK_PURGES, RowExclusiveLock, true);
+	if (!owner_ask(mover->primitive, item.name))
+		PG_RETURN_BOOL(false);
+	has_imported = true;
+	txn_mark_used();
+	import_id_limit(&item);
+	if (!is_gone)
+		mover->import(&item);
+	else if (history_note(&item, mover, DT_NOBEGIN) == ITEM_RETURNS)
+		mover->remove(&item);
+	CommandCounterIncrement();
+	PG_RETURN_BOOL(true);
+}
+
+Datum
+morphreg_shard_purge(PG_FUNCTION_ARGS)
+{
+	Scope scope = enter_move("shard_purge()");
+	ListCell *cell;
+	Move move;
+
+	require_writable("shard_purge()");
+	if (IsolationUsesXactSnapshot())
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+			 errmsg("cannot use shard_purge() above READ COMMITTED"),
+			 errdetail("The owner check could miss a tenant that has just arrived."),
+			 errhint("Use READ COMMITTED.")));
+	(void) move_lock(LOCK_PURGES, ExclusiveLock, true);
+
+	move = begin_move(fcinfo, scope);
+	foreach (cell, movers)
+		if (((Mover *) lfirst(cell))->purge != NULL)
+			((Mover *) lfirst(cell))->purge(&move);
+	history_purge(&move);
+	CommandCounterIncrement();
+	foreach (cell, movers)
+		if (((Mover *) lfirst(cell))->purged != NULL)
+			((Mover *) lfirst(cell))->purged(&move);
+	end_move(&move);
+	PG_RETURN_INT64(move.ndeleted);
+}
+
+static void
+pre_commit(void)
+{
+	if (has_imported)
+		owner_hold_answers();
+}
+
+static void
+roll_back(SubTransactionId aborted)
+{
+	id_limit_imported = 0;
+	if (aborted != TopSubTransactionId)
+		return;
+	owner_release_answers();
+	has_imported = false;
+	sweep_due = NEVER;
+}
+
+static void
+commit(void)
+{
+	if (likely(!has_imported && sweep_due == NEVER))
+		return;
+	if (has_imported)
+		note_arrival();
+	launcher_expect(MyDatabaseId, sweep_due);
+	roll_back(TopSubTransactionId);
+}
+
+static bool
+depends_on_commit(void)
+{
+	return has_imported;
+}
+
+void
+move_init(void)
+{
+	history_init();
+	txn_listen((TxnListener){.pre_commit = pre_commit,
+							 .commit = commit,
+							 .rollback = roll_back,
+							 .depends_on_commit = depends_on_commit});
+}

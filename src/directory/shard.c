@@ -1,0 +1,144 @@
+/*
+ * shard.c
+ *	  Moving instances between primaries.  A private one has no key, and stays.
+ */
+#include "postgres.h"
+
+#include "core/shard/holding.h"
+#include "directory/instance.h"
+#include "primitives.h"
+
+static const Mover instance_mover;
+
+static bool
+is_valid(const LeaseRow *row)
+{
+	return row->labels[NUM_LABELS].data == NULL;
+}
+
+static bool
+has_name_of(Partition *part, const Instance *instance, const LeaseRow *row)
+{
+	NameBuffer buffer;
+	LeaseName name = instance_lease_name(part, instance, &buffer);
+
+	return bytes_equal(name.name, row->name) && bytes_equal(name.key, row->key);
+}
+
+static void
+evict(Scope scope, int64 id)
+{
+	Partition *part;
+	Instance *instance = instance_lock(scope, id, &part);
+
+	if (instance == NULL)
+		return;
+	instance_evict(part, instance);
+	partition_unlock(part);
+}
+
+/*
+ * An earlier stay may have left a copy of the instance, or its predecessor.  Ids rise
+ * from one server to the next, so a higher one under its key was made beside it.
+ */
+static const char *
+make_way(Scope scope, const LeaseRow *row)
+{
+	NameBuffer buffer;
+	HashedName name = make_pair_name(KIND_KEYED, scope, row->name, row->key, &buffer);
+	Partition *part;
+	Instance *instance = instance_lock(scope, row->fence, &part);
+	bool is_in_way = instance != NULL && !has_name_of(part, instance, row);
+	int64 occupant = 0;
+
+	if (instance != NULL)
+		partition_unlock(part);
+	if (is_in_way)
+		return "Its id is in use here, under another name.";
+
+	part = partition_lock(partition_for(&directory_store, &name));
+	if (!(row->flags & RECORD_LOST_NAME) &&
+		(instance = entry_find(part, &name)) != NULL)
+		occupant = instance_id(instance);
+	partition_unlock(part);
+	if (occupant > row->fence && !record_was_deleted(&directory_store, scope, occupant))
+		return "A newer instance has its key here.";
+
+	evict(scope, occupant);
+	evict(scope, row->fence);
+	return NULL;
+}
+
+static const HoldingType instances = {&instance_mover, &directory_leases, is_valid,
+									  make_way};
+
+static void
+export_instances(Move *move)
+{
+	holdings_export(&instances, move);
+}
+
+static void
+import_instance(const ShardItem *item)
+{
+	holding_import(&instances, item);
+}
+
+static bool
+instance_exists(Move *move, Bytes key, const pg_uuid_t *id)
+{
+	return holding_exists(&instances, move, key, id);
+}
+
+static void
+remove_instance(const ShardItem *item)
+{
+	holding_remove(&instances, item);
+}
+
+static Bytes
+key_of(Partition *part, void *handle, Scope scope)
+{
+	const Instance *instance = record_of(Instance, handle, handle);
+	NameBuffer buffer;
+
+	if (instance->entry.space != scope)
+		return NO_BYTES;
+	return bytes_copy(instance_lease_name(part, instance, &buffer).key);
+}
+
+static bool
+end_if_unrecorded(Partition *part, void *link, void *arg)
+{
+	ticket_end_unless_recorded(part, record_of(Ticket, set_link, link));
+	return true;
+}
+
+static void
+forget_instance(Partition *part, void *handle)
+{
+	walk_list(part, &record_of(Instance, handle, handle)->tickets.list,
+			  (Walker){end_if_unrecorded});
+}
+
+static void
+purge_instances(Move *move)
+{
+	holdings_purge(&instances, move);
+	forget_foreign(move, &(Forgetter){&directory_store, RECORDS_BY_HANDLE, key_of,
+									  forget_instance});
+}
+
+static const Mover instance_mover = {.primitive = "directory",
+									 .kind = "instance",
+									 .export_all = export_instances,
+									 .import = import_instance,
+									 .purge = purge_instances,
+									 .exists = instance_exists,
+									 .remove = remove_instance};
+
+void
+directory_shard_init(void)
+{
+	mover_register(&instance_mover);
+}

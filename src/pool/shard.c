@@ -1,0 +1,266 @@
+/*
+ * shard.c
+ *	  Moving pools between primaries: their definitions and durable sessions.
+ */
+#include "postgres.h"
+
+#include "utils/snapmgr.h"
+
+#include "core/shard/history.h"
+#include "core/shard/holding.h"
+#include "pool/records.h"
+#include "primitives.h"
+
+static const Mover definition_mover;
+static const Mover session_mover;
+
+/* A definition is known by its name alone. */
+static const pg_uuid_t no_id;
+
+/* Memory */
+
+static bool
+end_if_unrecorded(Partition *part, void *link, void *holders_too)
+{
+	Ticket *ticket = &record_of(PoolTicket, pool_link, link)->ticket;
+
+	if (ticket->queued || *(bool *) holders_too)
+		ticket_end_unless_recorded(part, ticket);
+	return true;
+}
+
+/* All that a restart would lose.  The queue goes first, or it would get the room. */
+static void
+forget_pool(Partition *part, void *record)
+{
+	Pool *pool = record;
+
+	HOLD_INTERRUPTS();
+	pool->pins++;
+	pool_tidy(part, pool);
+	walk_list(part, &pool->tickets, (Walker){end_if_unrecorded, &(bool){false}});
+	pool_scheduler->dropped(part, pool, part->now);
+	walk_list(part, &pool->tickets, (Walker){end_if_unrecorded, &(bool){true}});
+	pool->pins--;
+	pool_let_go(part, pool);
+	RESUME_INTERRUPTS();
+}
+
+static Bytes
+identity_of(Partition *part, void *pool, Scope scope)
+{
+	return entry_copy_name(part, pool);
+}
+
+/* Its holders were told elsewhere that their tickets had ended. */
+static void
+forget_earlier_stay(Bytes identity)
+{
+	HashedName name = make_name(KIND_POOL, current_scope(), identity);
+	Partition *part = partition_lock(partition_for(&pool_store, &name));
+	Pool *pool = entry_find(part, &name);
+
+	if (pool != NULL)
+		forget_pool(part, pool);
+	partition_unlock(part);
+}
+
+/* Definitions */
+
+static Limits
+definition_of(Bytes identity)
+{
+	Limits limits;
+	Table table;
+
+	own_table_open(&table, &pools, AccessShareLock);
+	limits = read_definition(&table, identity, SnapshotSelf);
+	own_table_close(&table);
+	return limits;
+}
+
+/* As an edit: a claim on each pool would take shared memory until the commit. */
+static void
+redefine(Bytes identity, Limits limits)
+{
+	Table table;
+
+	note_edit(&pools);
+	own_table_open(&table, &pools, RowExclusiveLock);
+	write_definition(&table, identity, limits);
+	own_table_close(&table);
+}
+
+static void
+each_foreign_definition(Move *move, void (*visit)(Move *move, Bytes identity))
+{
+	NameBuffer last;
+	Bytes identity = NO_BYTES;
+
+	do
+	{
+		MemoryContext caller = move_begin_row(move);
+
+		identity = next_defined_identity(identity);
+		if (identity.len > sizeof(last.data))
+			ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+							errmsg("an identity in \"morphreg.pools\" is too long"),
+							errhint("Delete its row.")));
+		if (identity.data != NULL)
+		{
+			identity.data = memcpy(last.data, identity.data, identity.len);
+			if (is_foreign(move, pool_store.name, identity))
+				visit(move, identity);
+		}
+		move_end_row(move, caller);
+	} while (identity.data != NULL);
+}
+
+static void
+export_definition(Move *move, Bytes identity)
+{
+	NewItem *item = history_begin_item(&definition_mover, identity, &no_id);
+	Limits limits = definition_of(identity);
+
+	item_add_int(item, "pool", limits.size);
+	item_add_int(item, "overflow", limits.overflow);
+	export_item(move, item);
+}
+
+static void
+export_definitions(Move *move)
+{
+	each_foreign_definition(move, export_definition);
+}
+
+static void
+import_definition(const ShardItem *item)
+{
+	Bytes identity = item_name(item, "name");
+	Limits theirs = {.size = (int32) item_int(item, "pool", 0, MAX_POOL_SIZE),
+					 .overflow =
+						 (int32) item_int(item, "overflow", UNLIMITED, MAX_POOL_SIZE),
+					 .defined = true};
+	Descent descent = history_note(item, &definition_mover, DT_NOEND);
+	Limits ours = definition_of(identity);
+
+	if (descent == ITEM_IS_OLD)
+		return;
+	if (descent == ITEM_RETURNS)
+		forget_earlier_stay(identity);
+	if (limits_equal(&ours, &theirs))
+		return;
+	if (ours.defined && descent != ITEM_RETURNS)
+		report_contradiction(item, "The pool is defined here with other limits.");
+	redefine(identity, theirs);
+}
+
+static bool
+definition_exists(Move *move, Bytes identity, const pg_uuid_t *id)
+{
+	return definition_of(identity).defined;
+}
+
+static void
+remove_definition(const ShardItem *item)
+{
+	forget_earlier_stay(item->name);
+	if (definition_of(item->name).defined)
+		redefine(item->name, (Limits){0});
+}
+
+static void
+delete_definition(Move *move, Bytes identity)
+{
+	redefine(identity, (Limits){0});
+	move->ndeleted++;
+}
+
+static void
+purge_pools(Move *move)
+{
+	each_foreign_definition(move, delete_definition);
+	forget_foreign(move,
+				   &(Forgetter){&pool_store, KIND_POOL, identity_of, forget_pool});
+}
+
+static const Mover definition_mover = {.primitive = "pool",
+									   .kind = "definition",
+									   .export_all = export_definitions,
+									   .import = import_definition,
+									   .purge = purge_pools,
+									   .exists = definition_exists,
+									   .remove = remove_definition};
+
+/* Sessions */
+
+static bool
+is_valid(const LeaseRow *row)
+{
+	return row->flags <= SESSION_REQUEST && row->weight <= MAX_WEIGHT &&
+		   row->slot <= (row->flags == SESSION_REQUEST ? 0 : MAX_POOL_SIZE);
+}
+
+/* Two servers can have drawn the same fence. */
+static const char *
+make_way(Scope scope, const LeaseRow *row)
+{
+	Partition *part;
+	Handle *handle =
+		handle_lock(&pool_store, HANDLE_RECORD, scoped_id(scope, row->fence), &part);
+	bool is_its_own;
+
+	if (handle == NULL)
+		return NULL;
+	is_its_own = bytes_equal(
+		identity_of(part, record_of(Session, handle, handle)->pool, scope), row->name);
+	partition_unlock(part);
+	return is_its_own ? NULL : "Its fence is in use here, in another pool.";
+}
+
+static const HoldingType sessions = {&session_mover, &pool_leases, is_valid, make_way};
+
+static void
+export_sessions(Move *move)
+{
+	holdings_export(&sessions, move);
+}
+
+static void
+import_session(const ShardItem *item)
+{
+	holding_import(&sessions, item);
+}
+
+static void
+purge_sessions(Move *move)
+{
+	holdings_purge(&sessions, move);
+}
+
+static bool
+session_exists(Move *move, Bytes identity, const pg_uuid_t *id)
+{
+	return holding_exists(&sessions, move, identity, id);
+}
+
+static void
+remove_session(const ShardItem *item)
+{
+	holding_remove(&sessions, item);
+}
+
+static const Mover session_mover = {.primitive = "pool",
+									.kind = "session",
+									.export_all = export_sessions,
+									.import = import_session,
+									.purge = purge_sessions,
+									.exists = session_exists,
+									.remove = remove_session};
+
+void
+pool_shard_init(void)
+{
+	mover_register(&definition_mover);
+	mover_register(&session_mover);
+}

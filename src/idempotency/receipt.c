@@ -165,11 +165,14 @@ receipt_read(Table *table, const KeyDigest *digest, KeyInfo *info)
 	return found;
 }
 
-/* Over all rows.  The next two read the one that the scan stands on. */
+/*
+ * Over all rows, by expiry, which is close to their order in the heap.  The next two
+ * read the one that the scan stands on.
+ */
 void
 receipts_scan(Table *table, Snapshot snapshot)
 {
-	own_table_scan(table, BY_KEY, snapshot, NULL, 0);
+	own_table_scan(table, BY_EXPIRY, snapshot, NULL, 0);
 }
 
 Bytes

@@ -194,7 +194,7 @@ each_foreign_row(Move *move, bool deletes)
 	Table table;
 
 	own_table_open(&table, &history, deletes ? RowExclusiveLock : AccessShareLock);
-	own_table_scan(&table, BY_ID, move->snapshot, NULL, 0);
+	own_table_scan(&table, BY_EXPIRY, move->snapshot, NULL, 0);
 	while (own_table_next(&table, ForwardScanDirection))
 	{
 		MemoryContext caller = move_begin_row(move);

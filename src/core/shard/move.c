@@ -279,15 +279,21 @@ mover_of(const ShardItem *item, bool is_gone)
 static void
 import_id_limit(const ShardItem *item)
 {
+	static int64 last_in_file = 0; /* no rollback undoes that */
 	int64 limit = item_id_limit(item);
 
-	if (limit <= id_limit_imported)
-		return;
-	ids_reseed();
-	ids_raise(limit);
-	ids_prepare();
-	holdings_record_id_limit(item->primitive, limit);
-	id_limit_imported = limit;
+	if (limit != last_in_file)
+	{
+		ids_reseed();
+		ids_raise(limit);
+		ids_prepare();
+		last_in_file = limit;
+	}
+	if (limit > id_limit_imported)
+	{
+		holdings_record_id_limit(item->primitive, limit);
+		id_limit_imported = limit;
+	}
 }
 
 Datum

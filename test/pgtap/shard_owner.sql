@@ -37,9 +37,12 @@ CREATE TABLE does_not_ask AS SELECT unnest(functions::text[]) AS function FROM (
        chain_check_table, reset, check_install, grant_access, revoke_access}')) AS lists (functions)
 UNION SELECT name FROM probe.functions WHERE name ~ '_rows(_\d+)?$' AND pronargs = 0;
 
-SELECT bag_eq('SELECT function FROM asks UNION ALL TABLE does_not_ask',
-    $$SELECT name FROM probe.functions WHERE name NOT LIKE 'shard\_%'$$,
-    'every function is on one of the two lists');
+-- Moves and triggers are not called as the others are.
+SELECT bag_eq($$SELECT function FROM asks UNION ALL TABLE does_not_ask UNION ALL
+                SELECT unnest('{shard_export, shard_import, shard_purge, chain_capture,
+                                chain_refuse_change}'::text[])$$,
+    $$SELECT proname::text FROM pg_proc WHERE pronamespace = 'morphreg'::regnamespace$$,
+    'every function is on one of the lists');
 
 CREATE FUNCTION statement_for(function text) RETURNS text LANGUAGE sql AS $$
     SELECT 'SELECT * FROM ' || probe.call(function, jsonb_build_object(

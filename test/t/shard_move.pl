@@ -98,6 +98,10 @@ subtest 'who may move a tenant, and where' => sub {
 	is($admin->sqlstate($_), '42501', "$_ needs a superuser, whatever is granted") for @calls;
 	is($old->session->run('BEGIN ISOLATION LEVEL REPEATABLE READ')->sqlstate($calls[2]),
 		'25000', 'a purge refuses an old snapshot');
+	$old->run(q{CREATE FUNCTION mislabelled(call text) RETURNS void PARALLEL SAFE LANGUAGE plpgsql AS 'BEGIN EXECUTE call; END'});
+	my $parallel = $old->session->run(
+		q{SELECT set_config(name, 'on', false) FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query')});
+	is($parallel->sqlstate('SELECT mislabelled($1)', $_), '25000', "$_ is refused in a parallel query") for @calls;
 	is($old->session->run('BEGIN READ ONLY')->sqlstate($_), '25006', "$_ writes") for @calls[ 1, 2 ];
 	is_deeply(export_of($old), [], 'a server that owns everything exports nothing');
 };

@@ -98,6 +98,7 @@ subtest 'without preload' => sub {
 	$node->restart;
 	is($node->value(q{SELECT seq FROM chain_append('event', 't', 'y')}), 2, 'chains work');
 	is($node->session->sqlstate(q{SELECT chain_append('event', 'u', 'y')}), 'MR002', 'and ask');
+	is($node->sqlstate('SELECT shard_export()'), '55000', 'but no export leaves the other primitives out');
 
 	$node->run(q{CREATE ROLE app LOGIN; GRANT SELECT ON tenants TO app; SELECT grant_access('app')});
 	my $app = $node->session(user => 'app')->run(q{SET client_min_messages = error; SET morphreg.owner_check = ''});

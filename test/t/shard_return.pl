@@ -192,6 +192,24 @@ subtest 'a purge waits for an import' => sub {
 	is($home->value(q{SELECT seq FROM chain_head('event', 'r')}), 1, 'and spares the rows that it found there');
 };
 
+subtest 'a holder that calls during the import' => sub {
+	my $ticket = attach(take($away, 'w'), 'w', q{state => '1'});
+
+	move('w', $away, $home);
+	$home->run(q{SELECT instance_update($1, '2')}, $ticket);
+	my $items = export_of(give_up($home, 'w'));
+
+	# So the old rows are yet to be loaded.
+	$away->restart;
+	my $mover = take($away->session->run('BEGIN'), 'w');
+	import_items($mover, $items);
+	my $holder = $away->session->start(q{SELECT renew($1, '1h')}, $ticket)->wait_until_blocked;
+
+	$mover->run('COMMIT');
+	is($holder->collect_value, 1, 'waits for it');
+	is($away->value(q{SELECT state FROM instance_lookup('t', 'w')}), 2, 'and does not load the old copy');
+};
+
 subtest 'a yes waits for a commit that is under way' => sub {
 	take($home, 'c')->run(q{SELECT pool_define('c', 1)});
 	my $items = export_of(give_up($home, 'c'));

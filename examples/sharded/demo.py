@@ -129,7 +129,9 @@ def interrupted_move(router: Server, victim: Server, tenant: str, ledger: Ledger
             if step == IMPORTED:
                 victim.kill()
     except psycopg.OperationalError:
-        print(f"shard {VICTIM} was killed as it imported {tenant}; it restarts, and so does the move")
+        print(
+            f"shard {VICTIM} was killed as it imported {tenant}; it restarts, and so does the move"
+        )
         ledger.count("crash")
         victim.start()
 

@@ -21,7 +21,7 @@ def shard_addresses(router: Connection) -> dict[int, str]:
         SELECT substr(option_name, 2)::int, option_value
         FROM pg_foreign_server, pg_options_to_table(srvoptions)
         WHERE srvname = 'shards' AND option_name ~ '^p[0-9]+$'""")
-    return {number: address for number, address in options}
+    return dict(options.fetchall())
 
 
 def copy(source: Connection, query: sql.Composable, target: Connection, table: str) -> None:
@@ -46,10 +46,7 @@ def steps(tenant: str, router: Connection, old: Connection, new: Connection) -> 
             copy(old, sql.SQL("SELECT morphreg.shard_export()"), new, "items")
             new.execute("SELECT count(morphreg.shard_import(item)) FROM items")
             yield IMPORTED
-    router.execute(
-        "UPDATE routes r SET shard = target FROM moves m WHERE r.tenant = %s AND m.tenant = r.tenant",
-        [tenant],
-    )
+    router.execute("UPDATE routes r SET shard = target FROM moves m WHERE m.tenant = r.tenant")
     yield "in use again"
 
     with old.transaction():

@@ -379,7 +379,7 @@ parse_holding(const HoldingType *type, const ShardItem *item)
 	if (has_records(type))
 	{
 		LeaseId id = lease_record_id(row->fence);
-		char *rest;
+		char *rest = NULL;
 
 		name.name = row->name = item_name(item, "type");
 		name.key = row->key = item_name(item, "name");

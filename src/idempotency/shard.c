@@ -33,19 +33,19 @@ namespace_in(Bytes packed)
 bool
 key_require_owner(Scope scope, const KeyDigest *digest)
 {
-	Bytes namespace = NO_BYTES;
+	Bytes name = NO_BYTES;
 	KeyRef ref;
 
 	key_ref_init(&ref, scope, digest);
 	key_lock(&ref);
 	if (ref.version.status.phase != PHASE_UNKNOWN)
-	namespace =
-		namespace_in(ref.key ? blob_copy(ref.base.part->arena, ref.version.labels)
-							 : ref.receipt_labels);
+		name =
+			namespace_in(ref.key ? blob_copy(ref.base.part->arena, ref.version.labels)
+								 : ref.receipt_labels);
 	partition_unlock(ref.base.part);
-	if (namespace.data != NULL)
-		owner_insist(idem_store.name, namespace);
-	return namespace.data != NULL;
+	if (name.data != NULL)
+		owner_insist(idem_store.name, name);
+	return name.data != NULL;
 }
 
 static bool

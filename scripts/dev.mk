@@ -1,7 +1,7 @@
 # Developer targets; docs/development.md describes them. None needs PGXS to
 # start, and none installs morphreg outside a temporary directory.
 
-.PHONY: demo test test-versions test-sanitize test-clients test-packages test-release \
+.PHONY: demo demo-sharded test test-versions test-sanitize test-clients test-packages test-release \
 	test-monitoring soak bench strict lint format dist deb need-build need-test
 
 export PG_CONFIG
@@ -22,6 +22,10 @@ need-test:
 demo:
 	@$(here)scripts/need $(BUILD_NEEDS) python3-psycopg
 	@$(here)scripts/with-cluster $(PYTHON_FOR_TESTS) examples/demo/demo.py
+
+demo-sharded:
+	@$(here)scripts/need $(BUILD_NEEDS) python3-psycopg plproxy
+	@RESULTS_NAME=sharded $(here)scripts/sandbox $(PYTHON_FOR_TESTS) examples/sharded/demo.py $(ARGS)
 
 test: need-test
 	@$(here)scripts/run-tests $(TESTS)

@@ -27,7 +27,8 @@ INSERT INTO levels VALUES
         tracked_records, tracked_tables, chain_erasures, chain_check_table, chain_track,
         chain_untrack, chain_capture, chain_redact, chain_prune, chain_build_trees}'),
     (4, 'superuser', '{grant_access, revoke_access, access_levels, idem_receipts, leases,
-        chain_refuse_change, chain_tree, chain_erased}');
+        chain_refuse_change, chain_tree, chain_erased, shard_export, shard_import, shard_purge,
+        shard_history}');
 
 -- This level is not on the ladder.
 CREATE TABLE audited AS SELECT unnest('{chain_records, chain_heads, chain_head, chain_verify,

@@ -3,6 +3,9 @@
 \ir ../lib/odd-values.sql
 SET statement_timeout = '5min';
 
+-- It needs an owner check; see shard_items.sql.
+DELETE FROM probe.arguments WHERE function = 'shard_import';
+
 -- Near misses of a real ticket, and tickets of the wrong kind.
 CREATE FUNCTION altered(ticket text, place int) RETURNS text LANGUAGE sql AS $$
     SELECT overlay(ticket PLACING CASE substr(ticket, place, 1) WHEN '0' THEN '1' ELSE '0' END

@@ -40,7 +40,7 @@ subtest 'without preload' => sub {
 subtest 'settings' => sub {
 	my %defaults = (
 		directory_memory => '76MB', ring_memory => '56MB', idem_memory => '52MB', pool_memory => '8MB',
-		rate_memory => '8MB', durable_leases => 'off',
+		rate_memory => '8MB', durable_leases => 'off', owner_check => q{},
 		max_instances => 100_000, chain_max_locks => 1000,
 		ring_capacity => 64, ring_ttl => '30min', ring_max_actors => 4096,
 		idem_ttl => '1h', idem_lease => '15min', idem_max_keys => 100_000, idem_sweep_interval => '1min',
@@ -52,13 +52,13 @@ subtest 'settings' => sub {
 	};
 
 	is_deeply(by_name(\%settings, sub { $settings{$_}{value} }), \%defaults, 'have their defaults');
-	is_deeply({ $manual =~ /^[|] `morphreg[.](\w+)` [|] `(\w+)` [|]/mg }, \%defaults, 'which the manual lists');
+	is_deeply({ $manual =~ /^[|] `morphreg[.](\w+)` [|] (?|`(\w+)`|()empty) [|]/mg }, \%defaults, 'which the manual lists');
 	is_deeply(
 		by_name(\%settings, sub { $settings{$_}{context} }),
-		by_name(\%settings, sub { /_memory$/ ? 'postmaster' : $_ eq 'durable_leases' ? 'user' : 'sighup' }),
+		by_name(\%settings, sub { /_memory$/ ? 'postmaster' : { durable_leases => 'user', owner_check => 'superuser' }->{$_} // 'sighup' }),
 		'budgets need a restart, and the other limits a reload');
 	is($node->sqlstate("ALTER SYSTEM SET morphreg.$_ = 0"), '22023', "$_ cannot be 0")
-	  for grep { $_ ne 'durable_leases' } sort keys %defaults;
+	  for grep { !/^(?:durable_leases|owner_check)$/ } sort keys %defaults;
 	is($node->sqlstate('SET morphreg.ring_capacty = 1'), '42602', 'a misspelt name is refused');
 };
 

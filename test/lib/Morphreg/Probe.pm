@@ -16,11 +16,12 @@ sub install_probe
 	return $session->run(slurp_file('test/lib/probe.sql'));
 }
 
-# Maps each function's name to a query that calls it.
+# Maps each function's name to a query that calls it. Moves need an owner check,
+# and have tests of their own.
 sub calls_of
 {
 	my ($session) = @_;
-	my $calls = $session->rows('SELECT name, probe.call(name) FROM probe.functions');
+	my $calls = $session->rows(q{SELECT name, probe.call(name) FROM probe.functions WHERE name !~ '^shard_'});
 
 	return { map { $_->{name} => "SELECT * FROM $_->{call}" } @{$calls} };
 }

@@ -1,0 +1,110 @@
+"""The calls that run on the caller's connection, in the caller's transaction."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from morphreg._database import Database, call
+from morphreg._values import (
+    Id,
+    Match,
+    Record,
+    Result,
+    Secret,
+    from_json,
+    id_text,
+    interval,
+    repeat,
+    to_json,
+    to_text,
+)
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+async def begin_once(
+    conn: Database, key: str, fingerprint: object, namespace: str, ttl: float | None, wait: float
+) -> Secret | Result:
+    """The ticket to answer with, or else the answer."""
+    # retry is safe because a dead attempt's writes were rolled back with it.
+    [(outcome, ticket, reply, error)] = await conn.rows(
+        "SELECT outcome, ticket, reply::text, error FROM morphreg.idem_begin(%s::text, %s::text,"
+        " %s::text, retry => true, ttl => %s::interval, wait => %s::interval)",
+        key,
+        to_text(fingerprint),
+        namespace,
+        None if ttl is None else interval("ttl", ttl),
+        interval("wait", wait),
+    )
+    return Secret(ticket) if outcome == "new" else repeat(key, outcome, reply, error)
+
+
+async def complete(conn: Database, ticket: Secret, reply: str) -> None:
+    await conn.rows("SELECT morphreg.idem_complete(%s::text, %s::jsonb)", ticket, reply)
+
+
+async def run_once(
+    conn: Database,
+    /,
+    key: Id,
+    work: Callable[[Any], Any],
+    *,
+    fingerprint: object = None,
+    namespace: str = "",
+    ttl: float | None = None,
+    wait: float = 0,
+) -> Result:
+    """Call `work(conn)` unless the key has an answer. Its writes and its answer are one commit.
+
+    Raises Busy if another attempt is still running after `wait`, and Mismatch if the key is
+    known with another fingerprint. If `work` raises, its writes are undone and the next call runs.
+    """
+    async with conn.atomic():
+        begun = await begin_once(conn, id_text("key", key), fingerprint, namespace, ttl, wait)
+        if isinstance(begun, Result):
+            return begun
+        reply = to_json(await call(work, conn.given, blocking=conn.blocking))
+        await complete(conn, begun, reply)
+    return Result(from_json(reply), replayed=False)
+
+
+async def append(
+    conn: Database, /, chain: str, agent_id: Id, content: object, *, thread_id: Id | None = None
+) -> Record:
+    """Add a record to a hash chain. Text is kept as it is, and any other content as JSON."""
+    # A number, because a connection may have any DateStyle, and any loader for timestamps.
+    [(seq, digest, previous, microseconds)] = await conn.rows(
+        "SELECT seq, hash, prev_hash, (extract(epoch FROM created_at) * 1000000)::bigint"
+        " FROM morphreg.chain_append(%s::text, %s::text, %s::text, %s::text)",
+        chain,
+        id_text("agent_id", agent_id),
+        to_text(content),
+        None if thread_id is None else id_text("thread_id", thread_id),
+    )
+    return Record(seq, digest, previous, EPOCH + timedelta(microseconds=microseconds))
+
+
+async def admit(
+    conn: Database, /, namespace: str, actor: Id, id: Id, name: str | None = None
+) -> bool:
+    """Put an id at the front of the actor's ring, from the commit. False if it was skipped."""
+    [(admitted,)] = await conn.rows(
+        "SELECT morphreg.ring_admit(%s::text, %s::text, %s::text, %s::text)",
+        namespace,
+        id_text("actor", actor),
+        id_text("id", id),
+        name,
+    )
+    return bool(admitted)
+
+
+async def resolve(conn: Database, /, namespace: str, actor: Id, reference: Id) -> list[Match]:
+    """The entries of the actor's ring that an id, a name or part of a name may mean."""
+    rows = await conn.rows(
+        "SELECT id, name, confidence, status"
+        " FROM morphreg.ring_resolve(%s::text, %s::text, %s::text)",
+        namespace,
+        id_text("actor", actor),
+        id_text("reference", reference),
+    )
+    return [Match(*row) for row in rows]

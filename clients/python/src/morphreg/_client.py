@@ -1,0 +1,443 @@
+"""The client as a task sees it. Client, the blocking one, runs this same code."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, Self
+
+from morphreg import _procedures as procedures
+from morphreg._claim import Claim, Ticket
+from morphreg._database import Database, call
+from morphreg._engine import Engine, Procedure, Settings
+from morphreg._errors import Abandoned, Failed, HostGone, LeaseLost, NotDone, WrongState
+from morphreg._link import split_hosts
+from morphreg._values import (
+    Id,
+    Result,
+    count,
+    from_json,
+    id_text,
+    interval,
+    seconds,
+    to_json,
+    to_text,
+)
+
+LEASE = 30.0
+SHORTEST_LEASE = 0.5
+WEEK = 7 * 86_400.0
+
+# How long a task that leaves waits to hear that its ticket is back. That goes on without it.
+LINGER = 1.0
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
+
+
+def _process() -> tuple[int, int]:
+    # A pid may be a dead ancestor's, and a server written in C may fork without the hook.
+    return os.getpid(), _forks
+
+
+class Held:
+    """Something that a task holds for now."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._claim.name}>"
+
+    @property
+    def lost(self) -> threading.Event:
+        """Set when the lease is lost."""
+        return self._claim.lost
+
+    def check(self) -> None:
+        """Raise LeaseLost if the lease is lost."""
+        if self._claim.left:
+            raise LeaseLost(f"{self._claim.name} has been given back")
+        self._claim.check()
+
+    @property
+    def ticket(self) -> str:
+        """For SQL of your own. Pass it as a parameter, and do not log it."""
+        return self._ticket.text
+
+    @property
+    def _ticket(self) -> Ticket:
+        assert self._claim.ticket is not None
+        return self._claim.ticket
+
+    async def _guard(self, conn: Any, *, blocking: bool) -> Database:
+        database = await Database.of(conn, blocking=blocking)
+        if database.idle and database.driver.autocommit:
+            raise WrongState("guard protects nothing outside a transaction")
+        self.check()
+        await database.rows("SELECT morphreg.guard(%s::text)", self._ticket.text)
+        return database
+
+
+class Attempt(Held):
+    """One try at a key's outside work. `number` counts from 1."""
+
+    def __init__(self, claim: Claim, key: str, number: int) -> None:
+        super().__init__(claim)
+        self.key = key
+        self.number = number
+
+
+class BaseLease(Held):
+    def __init__(self, claim: Claim) -> None:
+        super().__init__(claim)
+        self.fence: int = claim.ready.result()
+
+
+class AsyncLease(BaseLease):
+    """Room in a pool. `fence` is higher than that of every earlier holder."""
+
+    async def guard(self, conn: Any) -> None:
+        """Keep the room from others until conn's transaction ends, or raise LeaseLost."""
+        await self._guard(conn, blocking=False)
+
+
+class BaseInstance(Held):
+    def __init__(self, claim: Claim, client: "AsyncClient") -> None:
+        super().__init__(claim)
+        self._client = client
+        number, is_host, state = claim.ready.result()
+        self.id: int = number
+        self.is_host: bool = is_host
+        self.state: Any = from_json(state)
+
+    async def _guard(self, conn: Any, *, blocking: bool) -> Database:
+        database = await super()._guard(conn, blocking=blocking)
+        # The server's guard does not mind an instance that already has a successor.
+        sql = "SELECT key IS NOT NULL FROM morphreg.instance_find(%s::bigint)"
+        if await database.rows(sql, self.id) != [(True,)]:
+            error = LeaseLost if self.is_host else HostGone
+            raise error(f"lost {self._claim.name}: it has been unfiled")
+        return database
+
+    async def _settle(self, state: object) -> None:
+        if not self.is_host:
+            raise WrongState("only the host settles an instance")
+        self.check()
+        stored = None if state is None else to_json(state)
+        settle = partial(procedures.settle, ticket=self._ticket, state=stored)
+        await self._client._call(self._claim.name, settle)
+        if stored is not None:
+            self.state = from_json(stored)
+
+    async def _unfile(self) -> None:
+        self._claim.unfiled_it = True
+        await self._client._call(self._claim.name, partial(procedures.unfile, ticket=self._ticket))
+
+
+class AsyncInstance(BaseInstance):
+    """A shared instance, which this task hosts or follows."""
+
+    async def settle(self, state: object = None) -> None:
+        """As the host, say that it is built. That lets the followers in."""
+        await self._settle(state)
+
+    async def unfile(self) -> None:
+        """Free the key for a successor, say because the host does not answer."""
+        await self._unfile()
+
+    async def guard(self, conn: Any) -> None:
+        """Allow no successor until conn's transaction ends, or raise LeaseLost."""
+        await self._guard(conn, blocking=False)
+
+
+class AsyncPermit:
+    """Units taken from a rate limit. `cost` is how many."""
+
+    def __init__(self, client: "AsyncClient", bucket: procedures.Bucket, cost: int) -> None:
+        self._client = client
+        self._bucket = bucket
+        self.cost = cost
+
+    async def settle(self, used: int) -> None:
+        """Take or give back the difference between `cost` and what was used."""
+        difference = count("used", used) - self.cost
+        self.cost = used
+        if difference:
+            adjust = partial(procedures.adjust, bucket=self._bucket, cost=difference)
+            await self._client._call(f"the rate {self._bucket.key!r}", adjust)
+
+
+class AsyncClient:
+    """Serves any number of tasks on at most three connections. Make one for each process.
+
+    It connects on first use. `durable` turns morphreg.durable_leases on for its tickets. A
+    connection that is silent for `call_timeout` is replaced, and a call raises Unavailable once
+    it has tried for `patience`.
+    """
+
+    _blocking = False
+
+    def __init__(
+        self,
+        conninfo: str = "",
+        *,
+        durable: bool = False,
+        call_timeout: float = 5,
+        patience: float = 60,
+    ) -> None:
+        self._settings = Settings(
+            split_hosts(conninfo),
+            durable,
+            min(seconds("call_timeout", call_timeout, 0.1), WEEK),
+            seconds("patience", patience),
+        )
+        # A forked child keeps its parent's engine untouched: to close it would close the parent's.
+        self._engines: dict[tuple[int, int], Engine] = {}
+        atexit.register(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Disconnect. Tasks that wait get Closed, and tasks that hold something lose it."""
+        await asyncio.to_thread(self._close)
+
+    @asynccontextmanager
+    async def hold(
+        self,
+        identity: str,
+        *,
+        priority: int = 0,
+        weight: int = 1,
+        timeout: float | None = None,
+        lease: float = LEASE,
+        node: str | None = None,
+    ) -> AsyncIterator[AsyncLease]:
+        """Wait for room in a pool, and hold it for the block.
+
+        Raises Timeout after `timeout`, and LeaseLost if the room is lost before the block ends.
+        """
+        procedure = partial(
+            procedures.hold,
+            identity=identity,
+            lease=seconds("lease", lease, SHORTEST_LEASE),
+            priority=priority,
+            weight=weight,
+            node=node,
+            may_wait=timeout != 0,
+        )
+        async with self._claim(f"room in {identity!r}", procedure, timeout) as claim:
+            async with self._telling(claim):
+                yield AsyncLease(claim)
+            claim.check()
+
+    @asynccontextmanager
+    async def instance(
+        self,
+        type: str,
+        key: Id,
+        *,
+        state: object = None,
+        timeout: float | None = None,
+        lease: float = LEASE,
+    ) -> AsyncIterator[AsyncInstance]:
+        """Host the instance with this `state`, or follow it once its host has settled it.
+
+        Raises LeaseLost if it is lost before the block ends; for a follower that may be HostGone.
+        """
+        procedure = partial(
+            procedures.instance,
+            type=type,
+            key=id_text("key", key),
+            state=None if state is None else to_json(state),
+            lease=seconds("lease", lease, SHORTEST_LEASE),
+            may_wait=timeout != 0,
+        )
+        async with self._claim(f"the {type} {key!r}", procedure, timeout) as claim:
+            async with self._telling(claim):
+                yield AsyncInstance(claim, self)
+            claim.check()
+
+    async def wait_for_rate(
+        self,
+        key: str,
+        limit: int,
+        period: float,
+        *,
+        cost: int = 1,
+        burst: int | None = None,
+        timeout: float | None = None,
+    ) -> AsyncPermit:
+        """Take `cost` of `limit` units a `period`, and sleep until they may be spent.
+
+        If that would take longer than `timeout`, takes nothing and raises Timeout at once.
+        """
+        bucket = procedures.Bucket(key, limit, interval("period", period), burst)
+        procedure = partial(
+            procedures.wait_for_rate, bucket=bucket, cost=count("cost", cost), timeout=timeout
+        )
+        async with self._claim(f"the rate {key!r}", procedure, timeout) as claim:
+            claim.entered = True
+            return AsyncPermit(self, bucket, cost)
+
+    async def run_outside(
+        self,
+        key: Id,
+        work: Callable[[Attempt], Any],
+        *,
+        recover: Callable[[Attempt], Any] | None = None,
+        fingerprint: object = None,
+        namespace: str = "",
+        ttl: float = WEEK,
+        lease: float = LEASE,
+        wait: float = 0,
+    ) -> Result:
+        """Call `work(attempt)`, which acts outside the database, at most once within `ttl`.
+
+        It returns the answer, or raises Failed or NotDone. Any other end leaves the key abandoned.
+        The next call then asks `recover(attempt)` what happened, and does the work only if that
+        raises NotDone. Without `recover` it raises Abandoned.
+        """
+        job = procedures.Outside(
+            id_text("key", key),
+            namespace,
+            to_text(fingerprint),
+            seconds("lease", lease, SHORTEST_LEASE),
+            interval("ttl", ttl),
+            seconds("wait", wait),
+            recover is not None,
+        )
+        procedure = partial(procedures.run_outside, job=job)
+        async with self._claim(f"the key {job.key!r}", procedure, None) as claim:
+            if isinstance(begun := claim.ready.result(), Result):
+                return begun
+            number, in_doubt = begun
+            attempt = Attempt(claim, job.key, number)
+            failure: BaseException | None = None
+            try:
+                async with self._telling(claim):
+                    claim.entered = True
+                    job.reply = to_json(await self._answer(attempt, work, recover, in_doubt))
+            except Failed as error:
+                job.error, failure = str(error), error
+            except NotDone as error:
+                job.not_done, error._heard = not error._heard, True
+                raise
+            claim.leave()
+            await self._wait(claim.finished)
+            if failure := claim.failure or failure:
+                raise failure
+        return Result(from_json(job.reply), replayed=False)
+
+    async def _answer(
+        self,
+        attempt: Attempt,
+        work: Callable[[Attempt], Any],
+        recover: Callable[[Attempt], Any] | None,
+        in_doubt: bool,
+    ) -> Any:
+        if in_doubt:
+            if recover is None:
+                raise Abandoned(f"the key {attempt.key!r} was abandoned")
+            try:
+                return await call(recover, attempt, blocking=self._blocking)
+            except NotDone as error:
+                if error._heard:
+                    raise
+            attempt.check()
+        return await call(work, attempt, blocking=self._blocking)
+
+    @property
+    def _engine(self) -> Engine:
+        process = _process()
+        return self._engines.get(process) or self._engines.setdefault(
+            process, Engine(self._settings)
+        )
+
+    def _close(self) -> None:
+        atexit.unregister(self._close)
+        self._engine.close()
+
+    @asynccontextmanager
+    async def _claim(
+        self, name: str, procedure: Procedure, timeout: float | None
+    ) -> AsyncIterator[Claim]:
+        """Start the procedure and wait until it is ready. However this ends, tell it so."""
+        if timeout is not None:
+            timeout = seconds("timeout", timeout)
+        engine = self._engine
+        claim = engine.claim(name)
+        try:
+            engine.start(claim, procedure, timeout)
+            await self._wait(claim.ready)
+            claim.ready.result()
+            yield claim
+        finally:
+            claim.leave()
+            if not claim.inherited:
+                await self._wait(claim.finished, LINGER)
+
+    async def _call(self, name: str, procedure: Procedure) -> None:
+        async with self._claim(name, procedure, None):
+            pass
+
+    async def _wait(self, future: Future[Any], timeout: float | None = None) -> None:
+        """Wait until the future is done, or for that long."""
+        if future.done():
+            return
+        done = asyncio.Event()
+        notify = _from_any_thread(done.set)
+        future.add_done_callback(lambda _: notify())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await done.wait()
+
+    @asynccontextmanager
+    async def _telling(self, claim: Claim) -> AsyncIterator[None]:
+        """Cancel the block if the claim is lost, and turn that into the error."""
+        inside = True
+        scope = asyncio.timeout(None)
+
+        def cancel() -> None:
+            if inside:
+                scope.reschedule(0)
+
+        try:
+            async with scope:
+                claim.on_loss = _from_any_thread(cancel)
+                claim.check()
+                yield
+        except TimeoutError:
+            if not scope.expired():
+                raise
+        else:
+            return
+        finally:
+            inside = False
+        claim.check()
+
+
+def _from_any_thread(function: Callable[[], None]) -> Callable[[], None]:
+    loop = asyncio.get_running_loop()
+
+    def schedule() -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            loop.call_soon_threadsafe(function)
+
+    return schedule

@@ -1,0 +1,195 @@
+"""The heartbeat and the watcher, which serve all the tickets of a process."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from itertools import islice
+
+from morphreg._claim import RENEW_AT, Ticket
+from morphreg._errors import Busy, Conflict, Error, OutOfMemory, Timeout, Unavailable
+from morphreg._link import IMPATIENTLY, Link, log
+
+MOST_TICKETS = 10_000  # that one watch takes
+WATCH_WAIT = 0.5
+POLL = 0.01
+RETRY = 0.1
+LEAST_TIMEOUT = 0.5
+
+# A ticket's status only moves down this list, so a late report cannot undo a newer one.
+STATUSES = ["queued", "pending", "held", "unfiled", "ended"]
+
+PASSING = (Busy, Conflict, OutOfMemory, Timeout)
+
+
+async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    event.clear()
+
+
+class Keeper:
+    """Renews and watches the tickets that it is given, and wakes their claims with the news."""
+
+    def __init__(self, heartbeat: Link, watcher: Link, calls: Link) -> None:
+        self._heartbeat, self._watcher, self._calls = heartbeat, watcher, calls
+        self._kept: set[Ticket] = set()
+        self._watched: dict[Ticket, None] = {}  # oldest first
+        self._unseen: dict[Ticket, None] = {}  # those that the running watch does not have
+        self._next_beat = math.inf
+        self._beating = asyncio.Lock()
+        self._beat_now = asyncio.Event()
+        self._watch_now = asyncio.Event()
+        self._poll_now = asyncio.Event()
+
+    def keep(self, ticket: Ticket) -> None:
+        self._kept.add(ticket)
+        if ticket.due < self._next_beat:
+            self._beat_now.set()
+        if not ticket.is_key:
+            self._watched[ticket] = self._unseen[ticket] = None
+            self._watch_now.set()
+            if len(self._unseen) == 1:
+                self._poll_now.set()
+
+    def drop(self, ticket: Ticket) -> None:
+        self._kept.discard(ticket)
+        self._watched.pop(ticket, None)
+        self._unseen.pop(ticket, None)
+
+    def look_now(self) -> None:
+        """This process has freed something that one of its own tasks may be waiting for."""
+        self._poll_now.set()
+
+    async def beat_ended(self) -> None:
+        """Wait until no renewal of a dropped ticket can be under way."""
+        async with self._beating:
+            pass
+
+    async def beat(self) -> None:
+        while True:
+            self._next_beat = min((ticket.due for ticket in self._kept), default=math.inf)
+            if (delay := self._next_beat - time.monotonic()) > 0:
+                await _wait(self._beat_now, delay if self._kept else None)
+                continue
+            # Those that are nearly due go along, so that all fall into step.
+            now = time.monotonic()
+            due = [t for t in self._kept if t.due - now < t.lease * RENEW_AT / 2]
+            async with self._beating:
+                with suppress(Unavailable):
+                    # Renewing a key writes, so it can wait for a lock or a standby: they go last.
+                    await self._sift([t for t in due if not t.is_key], self._renew)
+                    await self._sift([t for t in due if t.is_key], self._renew)
+            again = time.monotonic() + RETRY
+            for ticket in due:
+                if ticket.renewed < now:
+                    ticket.due = again
+
+    async def watch(self) -> None:
+        while True:
+            if not self._watched:
+                await _wait(self._watch_now, None)
+                continue
+            tickets = list(islice(self._watched, MOST_TICKETS))
+            self._unseen = dict.fromkeys(islice(self._watched, MOST_TICKETS, None))
+            try:
+                await self._look(self._watcher, tickets, WATCH_WAIT)
+            except Unavailable:
+                pass
+            except Error:
+                with suppress(Unavailable):
+                    await self._sift(tickets, lambda some: self._look(self._watcher, some))
+                await asyncio.sleep(RETRY)
+
+    async def poll(self) -> None:
+        """Look after the tickets that came since the watch began, or that it has no room for.
+
+        To cancel the watch would take one more connection, and could cut short its commit's wait
+        for a synchronous standby.
+        """
+        delay: float | None = None
+        while True:
+            await _wait(self._poll_now, delay)
+            began = time.monotonic()
+            tickets = list(self._unseen)
+            if len(self._watched) <= MOST_TICKETS:
+                # The others can wait for the next watch.
+                tickets = [t for t in tickets if t.status != "held"]
+            with suppress(Unavailable):
+                for start in range(0, len(tickets), MOST_TICKETS):
+                    some = tickets[start : start + MOST_TICKETS]
+                    await self._sift(some, lambda some: self._look(self._calls, some))
+            # Leave most of the connection's time to the calls.
+            await asyncio.sleep(min(2 * (time.monotonic() - began), WATCH_WAIT) if tickets else 0)
+            delay = POLL if self._unseen else None
+
+    async def _renew(self, tickets: list[Ticket]) -> None:
+        # Give up on a hung connection while there is time to renew on another.
+        patience = max(min(ticket.lease for ticket in tickets) / 6, LEAST_TIMEOUT)
+        async with self._heartbeat.use(min(patience, self._heartbeat.timeout)):
+            sent = time.monotonic()
+            rows = await self._heartbeat.rows(
+                "SELECT n, morphreg.renew(ticket, lease * interval '1 second')"
+                " FROM ROWS FROM (pg_catalog.unnest(%s::text[]), pg_catalog.unnest(%s::float8[]))"
+                " WITH ORDINALITY AS t (ticket, lease, n)" + IMPATIENTLY,
+                [ticket.text for ticket in tickets],
+                [float(ticket.lease) for ticket in tickets],
+            )
+        for n, renewed in rows:
+            ticket = tickets[n - 1]
+            if not renewed:
+                self._report(ticket, "ended", None)
+                continue
+            if not ticket.fresh:
+                ticket.claim.wake()
+            ticket.confirm(sent)
+
+    async def _look(self, link: Link, tickets: list[Ticket], wait: float = 0) -> None:
+        async with link.use(link.timeout + wait):
+            rows = await link.rows(
+                "SELECT n, status, fence FROM morphreg.watch(%s::text[], %s::text[], %s::interval)"
+                + IMPATIENTLY,
+                [ticket.text for ticket in tickets],
+                [ticket.status for ticket in tickets],
+                timedelta(seconds=wait),
+            )
+        for n, status, fence in rows:
+            self._report(tickets[n - 1], status, fence)
+
+    def _report(self, ticket: Ticket, status: str, fence: int | None) -> None:
+        if STATUSES.index(status) > STATUSES.index(ticket.status):
+            ticket.fence = fence or ticket.fence
+            ticket.status = status
+            ticket.claim.wake()
+        if status == "ended":
+            self.drop(ticket)
+
+    async def _sift(
+        self, tickets: list[Ticket], statement: Callable[[list[Ticket]], Awaitable[None]]
+    ) -> None:
+        """Run the statement for all. If it fails, run it by halves to find those at fault."""
+        tickets = [ticket for ticket in tickets if ticket in self._kept]
+        if not tickets:
+            return None
+        try:
+            await statement(tickets)
+            return
+        except Unavailable:
+            raise
+        except Error as error:
+            if len(tickets) == 1:
+                self._blame(tickets[0], error)
+                return
+        await self._sift(tickets[: len(tickets) // 2], statement)
+        await self._sift(tickets[len(tickets) // 2 :], statement)
+
+    def _blame(self, ticket: Ticket, error: Error) -> None:
+        if isinstance(error, PASSING):
+            log.debug("will try again for %s: %s", ticket.claim.name, error)
+            return
+        ticket.error = error
+        self.drop(ticket)
+        ticket.claim.wake()

@@ -1,15 +1,15 @@
 """A live conversation: its history in memory, and what one turn does."""
 
-import json
 import threading
 import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+import morphreg
 from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.exc import OperationalError
 
-from agents.db import Record, Turn, call, transaction
+from agents.db import Record, Turn, transaction
 from agents.model import Model
 from agents.web import Json, RequestError
 
@@ -19,18 +19,19 @@ LAST_RECORD = "that record"
 
 @dataclass
 class Conversation:
-    """Exists in the one process whose `ticket` hosts it."""
+    """Exists in the one process that hosts its `instance`."""
 
     id: str
-    ticket: str
+    instance: morphreg.Instance
     messages: list[str] = field(default_factory=list)
     last_used: float = field(default_factory=time.monotonic)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def load(self, session: Session) -> None:
+    def load(self) -> None:
         """Read the history that earlier hosts wrote."""
         history = select(Turn.message).filter_by(conversation=self.id)
-        self.messages = list(session.scalars(history.order_by(Turn.number)))
+        with transaction() as session:
+            self.messages = list(session.scalars(history.order_by(Turn.number)))
 
     def take_turn(self, model: Model, agent: str, message: str, reference: str | None) -> Json:
         """Answer a message, which may refer to a record."""
@@ -40,19 +41,23 @@ class Conversation:
             messages = [*self.messages, message]
             reply = model.complete(messages, record.name if record else None)
             turn = Turn(conversation=self.id, number=len(messages), message=message, reply=reply)
-            self.save(agent, turn, record)
+            try:
+                self.save(agent, turn, record)
+            except OperationalError:
+                # It may have committed. The next host reads what did.
+                self.instance.unfile()
+                raise
             self.messages = messages
             return {"turn": turn.number, "reply": reply}
 
     def find_record(self, reference: str) -> Record:
         """Try what this conversation touched lately, then search the table."""
-        if reference.casefold() == LAST_RECORD:
-            recent = func.morphreg.ring_snapshot(RING, self.id, 1)
-        else:
-            recent = func.morphreg.ring_resolve(RING, self.id, reference)
         with transaction() as session:
-            rows = session.execute(select(recent.table_valued("id")))
-            ids = [int(row.id) for row in rows]
+            if reference.casefold() == LAST_RECORD:
+                last = func.morphreg.ring_snapshot(RING, self.id, 1).table_valued("id")
+                ids = [int(row.id) for row in session.execute(select(last))]
+            else:
+                ids = [int(m.id) for m in morphreg.resolve(session, RING, self.id, reference)]
             wanted = (
                 Record.id.in_(ids) if ids else Record.name.icontains(reference, autoescape=True)
             )
@@ -73,17 +78,9 @@ class Conversation:
             "record": record.id if record else None,
         }
         with transaction() as session:
-            # Raises MR001 if this process stalled and lost the conversation.
-            call(session, "guard", ticket=self.ticket)
+            # Raises LeaseLost if this process stalled and lost the conversation.
+            self.instance.guard(session)
             session.add(turn)
             if record:
-                touch = func.morphreg.ring_admit(RING, self.id, record.id, record.name)
-                session.execute(select(touch))
-            call(
-                session,
-                "chain_append",
-                chain="event",
-                agent_id=agent,
-                content=json.dumps(audit),
-                thread_id=self.id,
-            )
+                morphreg.admit(session, RING, self.id, record.id, record.name)
+            morphreg.append(session, "event", agent, audit, thread_id=self.id)

@@ -1,19 +1,20 @@
 """The tables, and the connection to them. `python -m agents.db` sets them up."""
 
-from typing import Any
-
-from sqlalchemy import Row, create_engine, func, select, text
+import morphreg
+from sqlalchemy import create_engine, func, select
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
 MODEL_POOL = "model-api"
 MODEL_CALLS = 2
 
-# libpq takes the rest from the PG* environment variables. A prepared statement
-# would not follow its client from one of PgBouncer's connections to the next, and
-# parameters are hidden to keep tickets out of the logs.
+# libpq takes the rest from the PG* environment variables. With durable leases, the model's limit
+# and each conversation's host outlast a restart of the server.
+client = morphreg.Client(durable=True)
+
+# A prepared statement would not follow us from one of PgBouncer's connections to the next.
 engine = create_engine(
-    "postgresql+psycopg://", connect_args={"prepare_threshold": None}, hide_parameters=True
+    "postgresql+psycopg://", connect_args={"prepare_threshold": None}, pool_pre_ping=True
 )
 transaction = sessionmaker(engine, expire_on_commit=False).begin
 
@@ -40,19 +41,6 @@ class Turn(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     message: Mapped[str]
     reply: Mapped[str]
-
-
-def call(session: Session, function: str, **params: object) -> Row[Any]:
-    """Call a morphreg function that returns one row, with named, bound arguments."""
-    arguments = ", ".join(f"{name} => :{name}" for name in params)
-    statement = text(f"SELECT * FROM morphreg.{function}({arguments})")
-    return session.execute(statement, params).one()
-
-
-def call_and_commit(function: str, **params: object) -> Row[Any]:
-    """Make the call in a transaction of its own."""
-    with transaction() as session:
-        return call(session, function, **params)
 
 
 def set_up() -> None:

@@ -1,29 +1,25 @@
 """One process of the runtime. It takes any message, and finds the conversation's host."""
 
 import argparse
-import json
-import logging
 import threading
 import time
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
-from datetime import timedelta
 from http import HTTPStatus
-from typing import Any, Self
+from typing import Self
 
-from sqlalchemy import Row
-from sqlalchemy.exc import DBAPIError
+import morphreg
+from sqlalchemy.exc import OperationalError
 
 from agents.conversation import Conversation
-from agents.db import call, call_and_commit, transaction
+from agents.db import client
 from agents.model import Model
 from agents.web import Json, JsonServer, RequestError, post
 
 ATTEMPTS = 5
-IDLE_SECONDS = 300
 FORWARD_SECONDS = 60
-LOAD_WAIT = timedelta(seconds=10)
+LOAD_SECONDS = 30
 LONGEST_NAME = 200
-TICKET_ENDED = "MR001"
 
 
 @dataclass(frozen=True)
@@ -56,90 +52,58 @@ class Message:
 class Runtime:
     """Hosts some conversations, and forwards messages for the others."""
 
-    def __init__(self, address: str, model: Model, lease: timedelta) -> None:
-        self.address = address
-        self.model = model
-        self.lease = lease
+    def __init__(self, address: str, model: Model, lease: float, idle: float) -> None:
+        self.address, self.model, self.lease, self.idle = address, model, lease, idle
         self.hosted: dict[int, Conversation] = {}
 
     def answer(self, body: Json) -> Json:
         """Deliver a message, to a new host if the old one turns out to be gone."""
         message = Message.parse(body)
-        for _ in range(ATTEMPTS):
-            instance = self.acquire(message)
-            try:
-                if reply := self.deliver(instance, message):
+        reply = None
+        try:
+            for _ in range(ATTEMPTS):
+                with suppress(morphreg.LeaseLost), ExitStack() as attachment:
+                    reply = self.deliver(message, attachment)
+                # A reply stands even if its host was lost a moment later.
+                if reply:
                     return reply
-            finally:
-                # The creator's ticket stays with the conversation.
-                if not instance.created:
-                    call_and_commit("instance_release", ticket=instance.ticket)
+        except (morphreg.Timeout, morphreg.Unavailable, OperationalError) as error:
+            raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from error
         raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, "no host could be found")
 
-    def acquire(self, message: Message) -> Row[Any]:
-        """Attach to the conversation, or become its host and load it."""
-        with transaction() as session:
-            instance = call(
-                session,
-                "instance_acquire",
-                type="conversation",
-                key=message.conversation,
-                state=json.dumps({"host": self.address}),
-                wait=LOAD_WAIT,
-                lease=self.lease,
-                host=True,
-            )
-            if instance.created:
-                conversation = Conversation(message.conversation, instance.ticket)
-                conversation.load(session)
-                self.hosted[instance.id] = conversation
-                call(session, "instance_settle", ticket=instance.ticket, succeeded=True)
-        return instance
-
-    def deliver(self, instance: Row[Any], message: Message) -> Json | None:
+    def deliver(self, message: Message, attachment: ExitStack) -> Json | None:
         """Get the host's reply, or None if nothing was done and a new host is needed."""
-        if instance.hydration == "pending" and not instance.created:
-            return None
+        instance = attachment.enter_context(
+            client.instance(
+                "conversation", message.conversation, lease=self.lease, timeout=LOAD_SECONDS
+            )
+        )
+        if instance.is_host:
+            loaded = Conversation(message.conversation, instance)
+            loaded.load()
+            self.hosted[instance.id] = loaded
+            attachment.callback(self.hosted.pop, instance.id)
+            instance.settle({"host": self.address})
+            # The host's block outlasts this request.
+            threading.Thread(
+                target=self.keep, args=(loaded, attachment.pop_all()), daemon=True
+            ).start()
         if conversation := self.hosted.get(instance.id):
-            return self.run_here(instance.id, conversation, message)
+            turn = conversation.take_turn(self.model, message.agent, message.text, message.record)
+            return {**turn, "host": self.address}
         host = instance.state["host"]
         # This address, but not in `hosted`: an earlier process on the same port.
         if host != self.address and (reply := forward(host, message)):
             return reply
-        call_and_commit("instance_unfile", ticket=instance.ticket)
+        instance.unfile()
         return None
 
-    def run_here(
-        self, instance_id: int, conversation: Conversation, message: Message
-    ) -> Json | None:
-        """Take the turn, unless the conversation has moved in the meantime."""
-        try:
-            turn = conversation.take_turn(self.model, message.agent, message.text, message.record)
-        except DBAPIError as error:
-            if getattr(error.orig, "sqlstate", None) != TICKET_ENDED:
-                raise
-            self.hosted.pop(instance_id, None)
-            return None
-        return {**turn, "host": self.address}
-
-    def keep_leases(self) -> None:
-        """Renew for ever; after a database error, the next round tries again."""
-        while True:
-            time.sleep(self.lease.total_seconds() / 3)
-            try:
-                self.renew_all()
-            except DBAPIError:
-                logging.getLogger(__name__).exception("could not renew the leases")
-
-    def renew_all(self) -> None:
-        """Keep the conversations in use, and forget the idle and the lost."""
-        for instance_id, conversation in self.hosted.copy().items():
-            ticket = conversation.ticket
-            if time.monotonic() - conversation.last_used > IDLE_SECONDS:
-                call_and_commit("instance_release", ticket=ticket)
-            elif call_and_commit("renew", ticket=ticket, lease=self.lease).renew:
-                continue
-            self.hosted.pop(instance_id, None)
+    def keep(self, conversation: Conversation, attachment: ExitStack) -> None:
+        """Host the conversation until it is idle or lost."""
+        with suppress(morphreg.LeaseLost), attachment:
+            while (left := conversation.last_used + self.idle - time.monotonic()) > 0:
+                if conversation.instance.lost.wait(left):
+                    return
 
 
 def forward(host: str, message: Message) -> Json | None:
@@ -158,14 +122,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--model", required=True, help="host:port of the model API")
-    parser.add_argument("--lease", type=float, default=15, help="in seconds")
+    parser.add_argument("--lease", type=float, default=30, help="in seconds")
+    parser.add_argument("--idle", type=float, default=300, help="seconds to keep a conversation")
     options = parser.parse_args()
 
     server = JsonServer(options.port)
-    lease = timedelta(seconds=options.lease)
-    runtime = Runtime(server.address, Model(options.model), lease)
-    threading.Thread(target=runtime.keep_leases, daemon=True).start()
-    server.serve(runtime.answer)
+    model = Model(options.model, options.lease)
+    server.serve(Runtime(server.address, model, options.lease, options.idle).answer)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from django.db.models import F
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_POST
 
+from shop.customers import customer
 from shop.models import Order, Product
 
 
@@ -24,6 +25,8 @@ class OrderForm(forms.Form):
 @require_POST
 def place_order(request: HttpRequest) -> HttpResponse:
     """Record an order and take it out of stock."""
+    if customer(request) is None:
+        return JsonResponse({"errors": "Send your X-API-Key."}, status=HTTPStatus.FORBIDDEN)
     form = OrderForm(request.POST)
     if not form.is_valid():
         return JsonResponse({"errors": form.errors}, status=HTTPStatus.BAD_REQUEST)

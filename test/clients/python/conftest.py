@@ -4,11 +4,10 @@ import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-import django
+import morphreg
 import psycopg
 import pytest
-from django.core.management import call_command
-from django.db import connection
+from network import Proxy, Server
 from support import Program
 
 
@@ -31,9 +30,52 @@ def admin(direct):
 
 
 @pytest.fixture
+def db():
+    """The application's own connection."""
+    with psycopg.connect(autocommit=True, prepare_threshold=None) as connection:
+        yield connection
+
+
+@pytest.fixture
+def pool(admin, name):
+    """A pool with room for one."""
+    admin.execute("SELECT morphreg.pool_define(%s, 1)", [name])
+    return name
+
+
+@pytest.fixture
+def client():
+    with morphreg.Client() as each:
+        yield each
+
+
+@pytest.fixture
+def proxy():
+    """Stands before PgBouncer, and breaks connections on request."""
+    with Proxy(os.environ["PGHOST"], os.environ["PGPORT"]) as each:
+        yield each
+
+
+@pytest.fixture
+def new_server():
+    """Starts servers that a test may stop."""
+    servers = []
+
+    def start_server(**options):
+        servers.append(Server(**options))
+        return servers[-1]
+
+    yield start_server
+    for server in servers:
+        server.remove()
+
+
+@pytest.fixture
 def threads():
-    with ThreadPoolExecutor(max_workers=24) as executor:
-        yield executor
+    executor = ThreadPoolExecutor(max_workers=24)
+    yield executor
+    # After a failure a thread may be stuck until its client is closed.
+    executor.shutdown(wait=False, cancel_futures=True)
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +96,11 @@ def start(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _django():
     """Django in this process, with the example shop's settings and tables."""
+    # The run on the system's Python has no Django.
+    import django
+    from django.core.management import call_command
+    from django.db import connection
+
     os.environ["DJANGO_SETTINGS_MODULE"] = "shop.settings"
     django.setup()
     call_command("migrate", verbosity=0)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[3]
 EXAMPLES = ROOT / "examples"
+PACKAGE = ROOT / "clients/python"
 PATIENCE = 60
 
 
@@ -35,7 +36,7 @@ class Program:
             self.process = subprocess.Popen(
                 [sys.executable, *arguments],
                 cwd=EXAMPLES / example,
-                env={**os.environ, **env},
+                env={**os.environ, "PYTHONPATH": str(PACKAGE / "src"), **env},
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -76,3 +77,21 @@ def post(address, path, body, headers=None):
         connection.request("POST", path, body, headers or {})
         response = connection.getresponse()
         return Response(response.status, response.headers, response.read())
+
+
+def value(db, sql, *params):
+    """The first column of the first row, or None."""
+    row = db.execute(sql, params or None).fetchone()
+    return row and row[0]
+
+
+def load(db, pool):
+    """How many places of the pool are taken, and how many requests wait."""
+    capacity = "SELECT in_use + overflow_in_use, waiting FROM morphreg.pool_capacity(%s)"
+    return db.execute(capacity, [pool]).fetchone()
+
+
+def enter(block):
+    """Go through a block, and return what it gave."""
+    with block as given:
+        return given

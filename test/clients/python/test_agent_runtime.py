@@ -1,12 +1,15 @@
 """The example agent runtime: several processes behind PgBouncer, and a strict model."""
 
 import json
-from datetime import timedelta
+import threading
 from itertools import cycle
+from unittest.mock import ANY
 
 import pytest
-from agents.runtime import IDLE_SECONDS, Message, Runtime
-from support import post, wait_for
+from agents.web import JsonServer
+from support import PATIENCE, load, post, value, wait_for
+
+LOOKUP = "SELECT id FROM morphreg.instance_lookup('conversation', %s)"
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +55,7 @@ def test_racing_messages_reach_one_live_conversation(hosts, threads, admin, name
     assert sorted(reply["turn"] for reply in replies) == list(range(1, 19))
     assert audit(admin, name) == [(name, turn) for turn in range(1, 19)]
     lookup = "SELECT attachments FROM morphreg.instance_lookup('conversation', %s)"
-    assert admin.execute(lookup, [name]).fetchone() == (1,)
+    wait_for(lambda: value(admin, lookup, name) == 1)
 
 
 def test_a_burst_stays_within_the_models_limit(hosts, threads, admin, name):
@@ -65,8 +68,7 @@ def test_a_burst_stays_within_the_models_limit(hosts, threads, admin, name):
     )
     assert {reply["host"] for reply in replies} == set(hosts)
     assert sorted(audit(admin, name)) == sorted((each, 1) for each in conversations)
-    capacity = "SELECT slots, in_use FROM morphreg.pool_capacity('model-api')"
-    assert admin.execute(capacity).fetchone() == (2, 0)
+    wait_for(lambda: load(admin, "model-api") == (0, 0))
 
 
 def test_references_resolve_within_their_conversation(hosts, name):
@@ -119,26 +121,78 @@ def test_a_host_that_lost_its_conversation_cannot_commit_a_turn(hosts, threads, 
     assert audit(admin, name) == [(name, turn) for turn in (1, 2, 3)]
 
 
-@pytest.mark.usefixtures("start_runtime")
-@pytest.mark.parametrize("end", ["idle", "lapsed"])
-def test_a_host_keeps_a_conversation_until_it_is_idle_or_lost(admin, name, end):
-    def is_filed():
-        lookup = "SELECT 1 FROM morphreg.instance_lookup('conversation', %s)"
-        return bool(admin.execute(lookup, [name]).fetchone())
+def test_an_idle_conversation_is_let_go(start_runtime, hosts, admin, name):
+    say(start_runtime("--idle=0.5").address(), name)
+    wait_for(lambda: not value(admin, LOOKUP, name))
+    assert say(hosts[0], name) == {"turn": 2, "reply": ANY, "host": hosts[0]}
 
-    runtime = Runtime("127.0.0.1:0", model=None, lease=timedelta(minutes=10))
-    instance = runtime.acquire(Message(name, name, "Hello"))
-    runtime.renew_all()
-    assert is_filed()
 
-    if end == "idle":
-        runtime.hosted[instance.id].last_used -= IDLE_SECONDS + 1
-    else:
-        runtime.lease = timedelta(milliseconds=1)
-        runtime.renew_all()
-        wait_for(lambda: not is_filed())
-    runtime.renew_all()
-    assert (runtime.hosted, is_filed()) == ({}, False)
+class HeldModel:
+    """A model API whose calls last for as long as a test likes."""
+
+    def __init__(self):
+        self.server = JsonServer(0)
+        self.answers = threading.Event()
+        self.calls = []
+        self.most = 0
+        threading.Thread(target=self.server.serve, args=[self.complete], daemon=True).start()
+
+    def complete(self, prompt):
+        self.calls.append(prompt)
+        self.most = max(self.most, len(self.calls))
+        self.answers.wait(PATIENCE)
+        self.calls.remove(prompt)
+        return {"text": "So be it."}
+
+
+def test_limits_and_hosts_hold_through_a_restart_and_a_killed_worker(start, new_server, threads):
+    server, model = new_server(), HeldModel()
+    server.behind_pgbouncer()
+    start("agent_runtime", "-m", "agents.db", **server.env).finish()
+    command = ["-m", "agents.runtime", f"--model={model.server.address}", "--lease=8"]
+    workers = [start("agent_runtime", *command, **server.env) for _ in range(3)]
+    doomed, second, third = (worker.address() for worker in workers)
+
+    def waiting():
+        return server.sql("SELECT waiting FROM morphreg.pool_capacity('model-api')")
+
+    model.answers.set()
+    homes = {"a": doomed, "b": second, "c": third, "d": doomed}
+    for conversation, host in homes.items():
+        assert say(host, conversation)["host"] == host
+    ids = [server.sql(LOOKUP, conversation) for conversation in homes]
+
+    # Two calls are running and two are queued when the server crashes.
+    model.answers.clear()
+    turns = [threads.submit(say, second, conversation) for conversation in homes]
+    wait_for(lambda: len(model.calls) == 2 and waiting() == 2)
+    server.restart()
+    wait_for(lambda: waiting() == 2 or model.most > 2)
+    model.answers.set()
+    assert [(t.result()["turn"], t.result()["host"]) for t in turns] == [
+        (2, host) for host in homes.values()
+    ]
+    assert [server.sql(LOOKUP, conversation) for conversation in homes] == ids
+
+    # A worker dies in mid-call. Its room is taken until its lease lapses, and then comes back.
+    model.answers.clear()
+    dying = threads.submit(say, doomed, "a")
+    wait_for(lambda: len(model.calls) == 1)
+    workers[0].kill()
+    assert isinstance(dying.exception(), ConnectionError)
+    turns = [threads.submit(say, host, "a") for host in (second, third) * 2]
+    turns.append(threads.submit(say, third, "b"))
+    wait_for(lambda: len(model.calls) > 1 and waiting() or model.most > 2)
+    model.answers.set()
+    assert sorted(turn.result()["turn"] for turn in turns[:4]) == [3, 4, 5, 6]
+    assert len({turn.result()["host"] for turn in turns[:4]}) == 1
+    assert turns[4].result()["host"] == second
+    assert model.most == 2
+    with server.connect() as db:
+        assert audit(db, "a") == [("a", turn) for turn in range(1, 7)]
+        wait_for(lambda: load(db, "model-api") == (0, 0))
+    model.server.shutdown()
+    model.server.server_close()
 
 
 @pytest.mark.parametrize(

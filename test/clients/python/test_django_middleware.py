@@ -1,115 +1,322 @@
-"""The example's middleware around views that the shop does not have."""
+"""The package's middleware, through Django's own handlers for WSGI and for ASGI."""
 
+import asyncio
+import gzip
+import hashlib
+import io
+import json
+import tracemalloc
 from types import SimpleNamespace
 
+import morphreg
 import pytest
-from django.core.handlers.exception import convert_exception_to_response
-from django.db import connection, transaction
+from asgiref.sync import sync_to_async
+from django.core.exceptions import ImproperlyConfigured
+from django.core.handlers.asgi import ASGIHandler
+from django.core.handlers.wsgi import WSGIHandler
+from django.db import DatabaseError, connection, connections, transaction
 from django.http import HttpResponse, StreamingHttpResponse
-from django.test import RequestFactory
-from shop.idempotency import LARGEST_KEPT_BODY, IdempotencyMiddleware
+from django.test import override_settings
+from django.urls import path
+from morphreg.django import IdempotencyMiddleware
+from morphreg.django._request import CHUNK
+from morphreg.django._response import LARGEST_KEPT_BODY
+from support import value
 
 pytestmark = pytest.mark.usefixtures("_django")
 
+FORM = "application/x-www-form-urlencoded"
+
+
+def caller(request):
+    return request.headers.get("Authorization", "").partition("/")[0] or None
+
 
 class Site:
-    """One view, which writes a row and then returns respond()."""
+    """One view, which writes a row and then returns respond(request)."""
 
-    def __init__(self, name):
-        self.name = name
-        self.respond = HttpResponse
-        self.handle = IdempotencyMiddleware(convert_exception_to_response(self.view))
+    def __init__(self, name, admin, interface):
+        self.name, self.admin, self.interface = name, admin, interface
+        self.respond = lambda _request: HttpResponse()
+        view = self.async_view if interface == "asgi, async view" else self.view
+        outside = transaction.non_atomic_requests(lambda _request: HttpResponse())
+        self.urlpatterns = [path("", view), path("other", view), path("outside", outside)]
 
-    def view(self, _request):
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT morphreg.chain_append('event', %s, '')", [self.name])
-        return self.respond()
+    def view(self, request):
+        morphreg.append(connection, "event", self.name, "")
+        return self.respond(request)
 
-    def send(self, method="POST", path="/", user=None, headers=None):
-        headers = {"Idempotency-Key": self.name, **(headers or {})}
-        request = RequestFactory().generic(method, path, headers=headers)
-        request.user = SimpleNamespace(pk=user, is_authenticated=user is not None)
-        return self.handle(request)
+    async def async_view(self, request):
+        return await sync_to_async(self.view)(request)
 
-    def committed_runs(self):
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT count(*) FROM morphreg.chain_records WHERE agent_id = %s",
-                [self.name],
-            )
-            return cursor.fetchone()[0]
+    def runs(self):
+        count = "SELECT count(*) FROM morphreg.chain_records WHERE agent_id = %s"
+        return value(self.admin, count, self.name)
+
+    def send(self, body=b"", method="POST", target="/", **headers):
+        defaults = {"idempotency_key": "k", "authorization": self.name, "host": "localhost"}
+        headers = {**defaults, "content_length": str(len(body)), **headers}
+        headers = {name: text for name, text in headers.items() if text is not None}
+        location, _, query = target.partition("?")
+        if self.interface == "wsgi":
+            status, fields, content = self.wsgi(method, location, query, headers, body)
+        else:
+            status, fields, content = asyncio.run(self.asgi(method, location, query, headers, body))
+        return SimpleNamespace(status=status, headers=dict(fields), body=content)
+
+    def wsgi(self, method, location, query, headers, body):
+        environ = {"REQUEST_METHOD": method, "PATH_INFO": location, "QUERY_STRING": query}
+        environ |= {"wsgi.input": io.BytesIO(body), "wsgi.url_scheme": "http"}
+        for name, text in headers.items():
+            environ[("" if name.startswith("content_") else "HTTP_") + name.upper()] = text
+        started = []
+        response = WSGIHandler()(environ, lambda *start: started.extend(start))
+        content = b"".join(response)
+        response.close()
+        return int(started[0][:3]), started[1], content
+
+    async def asgi(self, method, location, query, headers, body):
+        fields = [(n.replace("_", "-").encode(), v.encode("latin-1")) for n, v in headers.items()]
+        scope = {"type": "http", "method": method, "path": location, "headers": fields}
+        received, sent = asyncio.Queue(), []
+        received.put_nowait({"type": "http.request", "body": body})
+
+        async def send(message):
+            sent.append(message)
+
+        await ASGIHandler()({**scope, "query_string": query.encode()}, received.get, send)
+        fields = [(name.decode(), text.decode()) for name, text in sent[0]["headers"]]
+        return sent[0]["status"], fields, b"".join(each.get("body", b"") for each in sent[1:])
 
 
-@pytest.fixture
-def site(name):
-    return Site(name)
+@pytest.fixture(params=["wsgi", "asgi", "asgi, async view"])
+def site(request, name, admin, monkeypatch):
+    # Under ASGI each request has a thread, and so a connection, of its own.
+    monkeypatch.setitem(connections.settings["default"], "CONN_MAX_AGE", 0)
+    site = Site(name, admin, request.param)
+    with override_settings(ROOT_URLCONF=site, MORPHREG_IDEMPOTENCY={"CALLER": caller}):
+        yield site
 
 
-def test_a_view_that_raises_is_undone_and_runs_again(site):
-    site.respond = lambda: 1 / 0
-    assert (site.send().status_code, site.committed_runs()) == (500, 0)
-    site.respond = HttpResponse
-    assert (site.send().status_code, site.committed_runs()) == (200, 1)
+wsgi_only = pytest.mark.parametrize("site", ["wsgi"], indirect=True)
 
 
-def test_a_response_is_not_kept_if_the_view_asked_for_a_rollback(site):
-    site.respond = lambda: transaction.set_rollback(True) or HttpResponse(status=400)
-    assert (site.send().status_code, site.committed_runs()) == (400, 0)
-    site.respond = HttpResponse
-    assert site.send().status_code == 200
-
-
-@pytest.mark.parametrize("status", [401, 403, 429])
-def test_a_refusal_commits_but_is_not_replayed(site, status):
-    site.respond = lambda: HttpResponse(status=status)
-    assert (site.send().status_code, site.committed_runs()) == (status, 1)
-    site.respond = HttpResponse
-    assert (site.send().status_code, site.committed_runs()) == (200, 2)
-
-
-def test_the_largest_binary_body_replays_with_its_headers(site):
-    body = bytes(range(256)) * (LARGEST_KEPT_BODY // 256)
-    site.respond = lambda: HttpResponse(body, status=201, headers={"Location": "/7"})
-    site.send()
-    repeat = site.send()
-    assert (repeat.status_code, repeat["Location"], repeat.content) == (201, "/7", body)
-    assert site.committed_runs() == 1
+def multipart(boundary, *parts):
+    body = b"".join(
+        b"--%s\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % (boundary, label, content)
+        for label, content in parts
+    )
+    return {
+        "body": body + b"--%s--\r\n" % boundary,
+        "content_type": f"multipart/form-data; boundary={boundary.decode()}",
+    }
 
 
 @pytest.mark.parametrize(
-    "response",
-    [
-        lambda: HttpResponse(bytes(LARGEST_KEPT_BODY + 1)),
-        lambda: StreamingHttpResponse([b"x"]),
-    ],
+    "options",
+    [{}, {"CALLER": None}, {"CALLER": id, "TLL": 1}, {"CALLER": id, "HEADERS": ["Set-Cookie"]}],
 )
-def test_a_response_that_cannot_be_kept_still_runs_once(site, response):
-    site.respond = response
-    assert [site.send().status_code for _ in range(2)] == [200, 410]
-    assert site.committed_runs() == 1
+def test_it_refuses_to_start_without_sound_settings(options):
+    with override_settings(MORPHREG_IDEMPOTENCY=options), pytest.raises(ImproperlyConfigured):
+        IdempotencyMiddleware(id)
 
 
-def test_callers_do_not_share_keys(site):
-    tokens = [{"headers": {"Authorization": f"Bearer {token}"}} for token in "ab"]
-    callers = [{}, {"user": 1}, {"user": 2}, *tokens]
-    for caller in callers * 2:
-        site.send(**caller)
-    assert site.committed_runs() == len(callers)
+def test_a_response_goes_only_to_its_caller(site):
+    site.respond = lambda request: HttpResponse(str(caller(request)))
+    ann, bob = f"{site.name}:a", site.name
+    for _ in range(2):
+        assert site.send(authorization=ann, idempotency_key="b").body.decode() == ann
+        assert site.send(authorization=bob, idempotency_key="a:b").body.decode() == bob
+        assert site.send(authorization=None, idempotency_key="b").body == b"None"
+    assert site.runs() == 4
 
 
-@pytest.mark.parametrize("change", [{"method": "PUT"}, {"path": "/?again"}])
-def test_the_method_and_url_are_part_of_the_request(site, change):
-    site.send()
-    assert site.send(**change).status_code == 422
+def test_a_refreshed_token_is_the_same_caller(site):
+    site.send(authorization=f"{site.name}/old")
+    assert site.send(authorization=f"{site.name}/new").headers["Idempotent-Replayed"] == "true"
+    assert site.runs() == 1
 
 
-def test_a_get_ignores_the_key(site):
-    site.send("GET")
-    site.send("GET")
-    assert site.committed_runs() == 2
+@wsgi_only
+def test_a_caller_that_is_not_an_id_is_an_error(site):
+    with override_settings(MORPHREG_IDEMPOTENCY={"CALLER": lambda _request: object()}):
+        assert (site.send().status, site.runs()) == (500, 0)
 
 
-@pytest.mark.parametrize("key", ["", "k" * 256, "a\0b", "é"])
+@wsgi_only
+def test_the_settings_reach_the_key(site, admin):
+    options = {"CALLER": caller, "NAMESPACE": caller, "TTL": 86400 * 9, "HEADERS": ["X-Order"]}
+    site.respond = lambda _request: HttpResponse(headers={"X-Order": "7"})
+    with override_settings(MORPHREG_IDEMPOTENCY=options):
+        assert site.send().headers["X-Order"] == site.send().headers["X-Order"]
+    ttl = "SELECT ttl = '9 days' FROM morphreg.idem_receipts WHERE namespace = %s"
+    assert value(admin, ttl, site.name)
+
+
+@wsgi_only
+@pytest.mark.parametrize(
+    ("quoted", "bare"), [('"q1"', "q1"), (r'"a\"b\\"', 'a"b\\'), (' "q1";v=1 ', "q1")]
+)
+def test_a_key_may_be_quoted_or_bare(site, quoted, bare):
+    assert [site.send(idempotency_key=key).status for key in (quoted, bare)] == [200, 200]
+    assert site.runs() == 1
+
+
+@wsgi_only
+@pytest.mark.parametrize("key", ["", '""', "k" * 256, "a\0b", "é", '"open', '"a", "b"', "a,b"])
 def test_a_bad_key_is_refused_before_the_view(site, key):
-    assert site.send(headers={"Idempotency-Key": key}).status_code == 400
-    assert site.committed_runs() == 0
+    response = site.send(idempotency_key=key)
+    assert (response.status, site.runs()) == (400, 0)
+    assert response.headers["Content-Type"] == "application/problem+json"
+
+
+@wsgi_only
+@pytest.mark.parametrize(
+    "change", [{"method": "PUT"}, {"target": "/?again"}, {"target": "/other"}, {"body": b"x"}]
+)
+def test_another_request_may_not_use_the_key(site, change):
+    site.send()
+    assert site.send(**change).status == 422
+
+
+def test_gets_and_requests_without_a_key_pass(site):
+    for _ in range(2):
+        site.send(method="GET")
+        site.send(idempotency_key=None)
+    assert site.runs() == 4
+
+
+def parses_the_upload(get_response):
+    return lambda request: (request.POST, get_response(request))[1]
+
+
+@pytest.mark.parametrize("earlier", [[], [f"{__name__}.parses_the_upload"]], ids=["raw", "parsed"])
+def test_an_upload_is_known_by_its_parts(site, earlier):
+    content = bytes(range(256)) * 12 * 1024
+    file, note = (b'name="f"; filename="a.bin"', content), (b'name="note"', b"hello")
+    site.respond = lambda request: HttpResponse(
+        request.POST["note"] + hashlib.sha256(request.FILES["f"].read()).hexdigest(), status=201
+    )
+    with override_settings(MIDDLEWARE=[*earlier, "morphreg.django.IdempotencyMiddleware"]):
+        first = site.send(**multipart(b"one", file, note))
+        token = (b'name="csrfmiddlewaretoken"', b"fresh")
+        repeat = site.send(**multipart(b"a-longer-one", note, token, file))
+        for other in ((file[0], content[:-1] + b"?"), (b'name="f"; filename="b.bin"', content)):
+            assert site.send(**multipart(b"one", other, note)).status == 422
+    assert first.body.decode() == "hello" + hashlib.sha256(content).hexdigest()
+    assert (first.status, repeat.status, repeat.body, site.runs()) == (201, 201, first.body, 1)
+
+
+@wsgi_only
+def test_a_boundary_may_fall_across_chunks(site):
+    parts = [(b'name="a"', b"x" * (CHUNK - 100)), (b'name="b"', b"y")]
+    assert {site.send(**multipart(b"b" * n, *parts)).status for n in range(18, 58)} == {200}
+    assert site.runs() == 1
+
+
+@wsgi_only
+def test_a_form_is_known_by_its_fields(site):
+    site.respond = lambda request: HttpResponse(request.POST["a"])
+    forms = [b"a=x+y&b=1&b=2", b"b=1&a=x%20y&b=2", b"a=x+y&b=2&b=1", b"a=x+y%26b=1&b=2"]
+    responses = [site.send(form, content_type=FORM) for form in forms]
+    assert [response.status for response in responses] == [200, 200, 422, 422]
+    assert (responses[1].body, site.runs()) == (b"x y", 1)
+
+
+@wsgi_only
+def test_a_large_body_is_streamed_and_the_view_still_reads_it(site):
+    body = bytes(20 * 2**20)
+    site.respond = lambda request: HttpResponse(
+        str(sum(map(len, iter(lambda: request.read(CHUNK), b""))))
+    )
+    site.send(idempotency_key="warm")
+    tracemalloc.start()
+    try:
+        assert int(site.send(body).body) == len(body)
+        assert tracemalloc.get_traced_memory()[1] < len(body) / 4
+    finally:
+        tracemalloc.stop()
+
+
+@wsgi_only
+def test_half_a_body_does_not_take_the_key(site):
+    assert site.send(b"ab", content_length="4").status == 400
+    assert (site.send(b"abcd").status, site.runs()) == (200, 1)
+
+
+def test_a_view_that_raises_is_undone_and_runs_again(site):
+    site.respond = lambda _request: 1 / 0
+    assert (site.send().status, site.runs()) == (500, 0)
+    site.respond = lambda request: HttpResponse(request.body)
+    assert (site.send().status, site.runs()) == (200, 1)
+
+
+@pytest.mark.parametrize(("status", "sent"), [(409, 409), (201, 500)])
+def test_a_failed_transaction_is_never_reported_as_a_success(site, status, sent):
+    def respond(_request):
+        with pytest.raises(DatabaseError), connection.cursor() as cursor:
+            cursor.execute("SELECT 1 / 0")
+        return HttpResponse(status=status)
+
+    site.respond = respond
+    assert (site.send().status, site.runs()) == (sent, 0)
+
+
+@wsgi_only
+def test_a_view_that_must_not_be_in_a_transaction_says_so(site):
+    response = site.send(target="/outside")
+    assert (response.status, b"one transaction" in response.body) == (400, True)
+
+
+@wsgi_only
+@pytest.mark.parametrize("status", [401, 403, 429])
+def test_a_refusal_commits_but_is_not_replayed(site, status):
+    site.respond = lambda _request: HttpResponse(status=status)
+    assert (site.send().status, site.runs()) == (status, 1)
+    site.respond = lambda _request: HttpResponse()
+    assert (site.send().status, site.runs()) == (200, 2)
+
+
+def test_a_binary_body_replays_without_what_belongs_to_one_exchange(site):
+    body = bytes(range(256)) * (LARGEST_KEPT_BODY // 256)
+
+    def respond(_request):
+        headers = {"Location": "/7", "X-Request-Id": "1", "Content-Type": "image/png"}
+        response = HttpResponse(body, status=201, headers=headers)
+        response.set_cookie("session", "secret")
+        return response
+
+    site.respond = respond
+    assert "Set-Cookie" in site.send().headers
+    repeat = site.send()
+    assert (repeat.status, repeat.body, site.runs()) == (201, body, 1)
+    assert repeat.headers == {
+        "Content-Type": "image/png",
+        "Location": "/7",
+        "Idempotent-Replayed": "true",
+    }
+
+
+@wsgi_only
+def test_a_compressed_response_suits_the_repeat(site):
+    site.respond = lambda _request: HttpResponse(b"tea " * 500)
+    stack = ["morphreg.django.IdempotencyMiddleware", "django.middleware.gzip.GZipMiddleware"]
+    with override_settings(MIDDLEWARE=stack):
+        for _ in range(2):
+            assert gzip.decompress(site.send(accept_encoding="br, gzip").body) == b"tea " * 500
+        for refusal in (None, "gzip;q=0"):
+            plain = site.send(accept_encoding=refusal)
+            assert (plain.body, "Content-Encoding" in plain.headers) == (b"tea " * 500, False)
+    assert site.runs() == 1
+
+
+@wsgi_only
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_response_that_cannot_be_kept_still_runs_once(site, streamed):
+    body = bytes(LARGEST_KEPT_BODY + 1)
+    site.respond = lambda request: (
+        StreamingHttpResponse(request) if streamed else HttpResponse(body)
+    )
+    first, repeat = site.send(body), site.send(body)
+    assert (first.status, first.body, repeat.status, site.runs()) == (200, body, 410, 1)
+    assert "status 200" in json.loads(repeat.body)["detail"]

@@ -25,8 +25,8 @@ class Shop:
         self.address, self.admin, self.product = address, admin, product
         admin.execute("INSERT INTO shop_product VALUES (%s, 100)", [product])
 
-    def order(self, key="first", quantity=1):
-        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    def order(self, key="first", quantity=1, api_key="ann-1"):
+        headers = {"Content-Type": "application/x-www-form-urlencoded", "X-API-Key": api_key}
         if key:
             headers["Idempotency-Key"] = f"{self.product}-{key}"
         body = f"product={self.product}&quantity={quantity}"
@@ -77,6 +77,14 @@ def test_a_repeat_gets_the_same_status_and_body(shop, quantity, status, books):
     assert "Idempotent-Replayed" not in first.headers
     assert repeat.headers["Idempotent-Replayed"] == "true"
     assert shop.orders_and_stock() == books
+
+
+def test_a_response_goes_only_to_its_customer(shop):
+    first = shop.order()
+    assert shop.order(api_key="ann-2").body == first.body
+    assert shop.order(api_key="bob-1").body != first.body
+    assert [shop.order(api_key=wrong).status for wrong in ("", "ann")] == [403, 403]
+    assert shop.orders_and_stock() == (2, 98)
 
 
 def test_requests_without_a_key_all_run(shop):

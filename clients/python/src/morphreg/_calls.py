@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from morphreg._database import Database, call
+from morphreg._errors import WrongState
 from morphreg._values import (
     Id,
     Match,
@@ -65,7 +66,8 @@ async def run_once(
             return begun
         reply = to_json(await call(work, conn.given, blocking=conn.blocking))
         await complete(conn, begun, reply)
-    return Result(from_json(reply), replayed=False)
+        return Result(from_json(reply), replayed=False)
+    raise WrongState("the work rolled its transaction back")
 
 
 async def append(

@@ -32,8 +32,10 @@ class Ticket:
     is_key: bool = False
     error: Error | None = None  # why the server will not renew or watch it
     due: float = field(init=False)
+    seen: str = field(init=False)  # the last status reported, which may be behind `status`
 
     def __post_init__(self) -> None:
+        self.seen = self.status
         self.confirm(self.renewed)
 
     def confirm(self, sent: float) -> None:

@@ -118,6 +118,7 @@ class BaseInstance(Held):
     def __init__(self, claim: Claim, client: "AsyncClient") -> None:
         super().__init__(claim)
         self._client = client
+        self._settled = False
         number, is_host, state = claim.ready.result()
         self.id: int = number
         self.is_host: bool = is_host
@@ -133,12 +134,13 @@ class BaseInstance(Held):
         return database
 
     async def _settle(self, state: object) -> None:
-        if not self.is_host:
-            raise WrongState("only the host settles an instance")
+        if not self.is_host or self._settled:
+            raise WrongState("only the host settles an instance, and only once")
         self.check()
         stored = None if state is None else to_json(state)
         settle = partial(procedures.settle, ticket=self._ticket, state=stored)
         await self._client._call(self._claim.name, settle)
+        self._settled = True
         if stored is not None:
             self.state = from_json(stored)
 
@@ -202,7 +204,7 @@ class AsyncClient:
             split_hosts(conninfo),
             durable,
             min(seconds("call_timeout", call_timeout, 0.1), WEEK),
-            seconds("patience", patience),
+            seconds("patience", patience, 0.1),
         )
         # A forked child keeps its parent's engine untouched: to close it would close the parent's.
         self._engines: dict[tuple[int, int], Engine] = {}

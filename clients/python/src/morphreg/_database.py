@@ -101,7 +101,11 @@ class Database:
                 await enter(self.driver.transaction())
             if self._nest is not None:
                 await enter(self._nest())
+                # A Session sets its savepoint only when it is next asked for the connection.
+                await self.of(self.given, blocking=self.blocking)
             yield
+            # Raises if the ORM knows that the transaction is doomed or over.
+            await self.of(self.given, blocking=self.blocking)
 
 
 def _unwrap(given: Any) -> tuple[Any, Callable[[], Any] | None]:

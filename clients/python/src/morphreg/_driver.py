@@ -45,4 +45,6 @@ def _translate(cause: psycopg.Error, params: Sequence[object]) -> Error:
     for value in values:
         if isinstance(value, Secret):
             message = message.replace(value, repr(value))
+    if cause.diag.severity_nonlocalized in ("FATAL", "PANIC"):
+        return Unavailable(message, cause.sqlstate)
     return from_sqlstate(cause.sqlstate, message)

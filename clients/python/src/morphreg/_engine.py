@@ -107,8 +107,7 @@ class Engine:
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        duties = (self.keeper.beat, self.keeper.watch, self.keeper.poll)
-        keepers = [asyncio.create_task(self._persist(duty)) for duty in duties]
+        keepers = [asyncio.create_task(self._persist(duty)) for duty in self.keeper.duties()]
         await self._stop.wait()
         for claim in self._claims.values():
             claim.refuse(Closed("the client is closed"))

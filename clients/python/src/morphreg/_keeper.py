@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 
 from morphreg._claim import RENEW_AT, Ticket
@@ -31,24 +32,39 @@ async def _wait(event: asyncio.Event, seconds: float | None) -> None:
     event.clear()
 
 
+class Beat:
+    """The tickets that one statement renews."""
+
+    def __init__(self) -> None:
+        self.tickets: set[Ticket] = set()
+        self.next = math.inf
+        self.sooner = asyncio.Event()
+        self.running = asyncio.Lock()
+
+
 class Keeper:
     """Renews and watches the tickets that it is given, and wakes their claims with the news."""
 
     def __init__(self, heartbeat: Link, watcher: Link, calls: Link) -> None:
         self._heartbeat, self._watcher, self._calls = heartbeat, watcher, calls
-        self._kept: set[Ticket] = set()
+        # Renewing a key writes, so it can wait for a lock or a standby. The leases take turns
+        # with the keys on the connection, and so never wait for more than one such statement.
+        self._leases, self._keys = Beat(), Beat()
         self._watched: dict[Ticket, None] = {}  # oldest first
         self._unseen: dict[Ticket, None] = {}  # those that the running watch does not have
-        self._next_beat = math.inf
-        self._beating = asyncio.Lock()
-        self._beat_now = asyncio.Event()
         self._watch_now = asyncio.Event()
         self._poll_now = asyncio.Event()
 
+    def duties(self) -> list[Callable[[], Awaitable[None]]]:
+        """The loops to run for as long as the client is open."""
+        beats = [partial(self._beat, beat) for beat in (self._leases, self._keys)]
+        return [*beats, self._watch, self._poll]
+
     def keep(self, ticket: Ticket) -> None:
-        self._kept.add(ticket)
-        if ticket.due < self._next_beat:
-            self._beat_now.set()
+        beat = self._beat_of(ticket)
+        beat.tickets.add(ticket)
+        if ticket.due < beat.next:
+            beat.sooner.set()
         if not ticket.is_key:
             self._watched[ticket] = self._unseen[ticket] = None
             self._watch_now.set()
@@ -56,7 +72,7 @@ class Keeper:
                 self._poll_now.set()
 
     def drop(self, ticket: Ticket) -> None:
-        self._kept.discard(ticket)
+        self._beat_of(ticket).tickets.discard(ticket)
         self._watched.pop(ticket, None)
         self._unseen.pop(ticket, None)
 
@@ -64,31 +80,33 @@ class Keeper:
         """This process has freed something that one of its own tasks may be waiting for."""
         self._poll_now.set()
 
-    async def beat_ended(self) -> None:
-        """Wait until no renewal of a dropped ticket can be under way."""
-        async with self._beating:
+    async def stop_renewing(self, ticket: Ticket) -> None:
+        """Drop the ticket, and wait until no renewal of it is under way."""
+        self.drop(ticket)
+        async with self._beat_of(ticket).running:
             pass
 
-    async def beat(self) -> None:
+    def _beat_of(self, ticket: Ticket) -> Beat:
+        return self._keys if ticket.is_key else self._leases
+
+    async def _beat(self, beat: Beat) -> None:
         while True:
-            self._next_beat = min((ticket.due for ticket in self._kept), default=math.inf)
-            if (delay := self._next_beat - time.monotonic()) > 0:
-                await _wait(self._beat_now, delay if self._kept else None)
+            beat.next = min((ticket.due for ticket in beat.tickets), default=math.inf)
+            now = time.monotonic()
+            if beat.next > now:
+                await _wait(beat.sooner, beat.next - now if beat.tickets else None)
                 continue
             # Those that are nearly due go along, so that all fall into step.
-            now = time.monotonic()
-            due = [t for t in self._kept if t.due - now < t.lease * RENEW_AT / 2]
-            async with self._beating:
+            due = [t for t in beat.tickets if t.due - now < t.lease * RENEW_AT / 2]
+            async with beat.running:
                 with suppress(Unavailable):
-                    # Renewing a key writes, so it can wait for a lock or a standby: they go last.
-                    await self._sift([t for t in due if not t.is_key], self._renew)
-                    await self._sift([t for t in due if t.is_key], self._renew)
+                    await self._sift(due, self._renew)
             again = time.monotonic() + RETRY
             for ticket in due:
                 if ticket.renewed < now:
                     ticket.due = again
 
-    async def watch(self) -> None:
+    async def _watch(self) -> None:
         while True:
             if not self._watched:
                 await _wait(self._watch_now, None)
@@ -104,7 +122,7 @@ class Keeper:
                     await self._sift(tickets, lambda some: self._look(self._watcher, some))
                 await asyncio.sleep(RETRY)
 
-    async def poll(self) -> None:
+    async def _poll(self) -> None:
         """Look after the tickets that came since the watch began, or that it has no room for.
 
         To cancel the watch would take one more connection, and could cut short its commit's wait
@@ -128,7 +146,8 @@ class Keeper:
 
     async def _renew(self, tickets: list[Ticket]) -> None:
         # Give up on a hung connection while there is time to renew on another.
-        patience = max(min(ticket.lease for ticket in tickets) / 6, LEAST_TIMEOUT)
+        shortest = min(ticket.lease for ticket in (*tickets, *self._leases.tickets))
+        patience = max(shortest / 6, LEAST_TIMEOUT)
         async with self._heartbeat.use(min(patience, self._heartbeat.timeout)):
             sent = time.monotonic()
             rows = await self._heartbeat.rows(
@@ -153,13 +172,14 @@ class Keeper:
                 "SELECT n, status, fence FROM morphreg.watch(%s::text[], %s::text[], %s::interval)"
                 + IMPATIENTLY,
                 [ticket.text for ticket in tickets],
-                [ticket.status for ticket in tickets],
+                [ticket.seen for ticket in tickets],
                 timedelta(seconds=wait),
             )
         for n, status, fence in rows:
             self._report(tickets[n - 1], status, fence)
 
     def _report(self, ticket: Ticket, status: str, fence: int | None) -> None:
+        ticket.seen = status
         if STATUSES.index(status) > STATUSES.index(ticket.status):
             ticket.fence = fence or ticket.fence
             ticket.status = status
@@ -171,9 +191,9 @@ class Keeper:
         self, tickets: list[Ticket], statement: Callable[[list[Ticket]], Awaitable[None]]
     ) -> None:
         """Run the statement for all. If it fails, run it by halves to find those at fault."""
-        tickets = [ticket for ticket in tickets if ticket in self._kept]
+        tickets = [ticket for ticket in tickets if ticket in self._beat_of(ticket).tickets]
         if not tickets:
-            return None
+            return
         try:
             await statement(tickets)
             return

@@ -77,13 +77,11 @@ class Link:
         What was sent may then have taken effect or not.
         """
         async with self._turn:
-            if self._retired:
-                await asyncio.Future()
-            check()
+            await self._may_go_on(check)
             try:
                 if self._connection is None:
                     await self._connect(timeout or self.timeout)
-                    check()
+                    await self._may_go_on(check)
                 with self._cut_after(timeout or self.timeout):
                     try:
                         yield
@@ -117,6 +115,11 @@ class Link:
         if self._connection is not None:
             self._connection.pgconn.finish()
             self._connection = None
+
+    async def _may_go_on(self, check: Callable[[], None]) -> None:
+        if self._retired:
+            await asyncio.Future()  # until it is cancelled
+        check()
 
     async def _leave_transaction(self) -> None:
         status = self._connection and self._connection.pgconn.transaction_status

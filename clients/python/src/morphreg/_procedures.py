@@ -358,6 +358,5 @@ async def _complete(engine: Engine, job: Outside, ticket: Ticket, attempt: int) 
 
 async def _abandon(engine: Engine, ticket: Ticket) -> None:
     """End the lease now, so that the next caller need not wait to find out what happened."""
-    engine.keeper.drop(ticket)
-    await engine.keeper.beat_ended()
+    await engine.keeper.stop_renewing(ticket)
     await engine.give_back(ticket, "SELECT morphreg.renew(%s::text, '1 microsecond'::interval)")

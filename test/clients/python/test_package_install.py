@@ -1,0 +1,82 @@
+"""The package as a user gets it: installed outside the checkout, with its README."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import morphreg
+import pytest
+from support import PACKAGE, ROOT
+
+README = (PACKAGE / "README.md").read_text()
+PIP = ["-m", "pip", "--quiet", "--disable-pip-version-check", "--no-cache-dir"]
+OFFLINE = ["--no-index", "--no-build-isolation"]
+
+
+def run(*command, cwd):
+    env = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", README, re.MULTILINE | re.DOTALL)
+
+
+def wheel(directory):
+    shutil.copytree(PACKAGE, directory / "source")
+    run(sys.executable, *PIP, "wheel", *OFFLINE, "--no-deps", "./source", cwd=directory)
+    shutil.rmtree(directory / "source")
+    [built] = directory.glob("morphreg-*-py3-none-any.whl")
+    return built
+
+
+def git_url(directory):
+    if not os.environ.get("CLIENTS_GIT"):
+        pytest.skip("this checkout has no git history")
+    # git reads only a repository that belongs to its user.
+    shutil.copytree(os.environ["CLIENTS_GIT"], directory / "repository")
+    return f"git+file://{directory}/repository#subdirectory=clients/python"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_installs_and_runs_the_first_example(source, tmp_path, admin):
+    run(sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", "v", cwd=tmp_path)
+    python = tmp_path / "v/bin/python"
+    run(python, *PIP, "install", *OFFLINE, source(tmp_path), cwd=tmp_path)
+    [installed] = tmp_path.glob("v/lib/*/site-packages/morphreg")
+    assert (installed / "py.typed").exists()
+    assert (installed / "django/__init__.py").exists()
+    assert (tmp_path / "v/bin/morphreg").exists()
+
+    admin.execute("SELECT morphreg.idem_forget('order-17')")
+    assert run(python, "-c", blocks("python")[0], cwd=tmp_path) == blocks("text")[0]
+
+
+def test_the_version_is_the_extensions():
+    project = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]
+    control = (ROOT / "morphreg.control").read_text()
+    assert project["version"] == morphreg.__version__
+    assert f"default_version = '{morphreg.__version__}'" in control
+
+
+def test_nothing_is_imported_before_it_is_needed():
+    program = """
+import sys, morphreg
+loaded = lambda: sorted({"cryptography", "django", "psycopg", "sqlalchemy"} & set(sys.modules))
+print(morphreg.Error.__name__, loaded())
+from morphreg import *
+print(loaded())
+"""
+    assert run(sys.executable, "-c", program, cwd=PACKAGE / "src") == "Error []\n['psycopg']\n"
+
+
+def test_the_readme_names_every_error():
+    exported = (getattr(morphreg, name) for name in morphreg.__all__)
+    errors = [each for each in exported if isinstance(each, type) and issubclass(each, Exception)]
+    assert errors
+    assert [error for error in errors if f"`{error.__name__}`" not in README] == []

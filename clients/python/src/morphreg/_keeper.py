@@ -98,9 +98,12 @@ class Keeper:
                 continue
             # Those that are nearly due go along, so that all fall into step.
             due = [t for t in beat.tickets if t.due - now < t.lease * RENEW_AT / 2]
+            # Give up on a hung connection while there is time to renew on another.
+            shortest = min(ticket.lease for ticket in (*due, *self._leases.tickets))
+            timeout = min(max(shortest / 6, LEAST_TIMEOUT), self._heartbeat.timeout)
             async with beat.running:
                 with suppress(Unavailable):
-                    await self._sift(due, self._renew)
+                    await self._sift(due, partial(self._renew, timeout=timeout))
             again = time.monotonic() + RETRY
             for ticket in due:
                 if ticket.renewed < now:
@@ -144,11 +147,8 @@ class Keeper:
             await asyncio.sleep(min(2 * (time.monotonic() - began), WATCH_WAIT) if tickets else 0)
             delay = POLL if self._unseen else None
 
-    async def _renew(self, tickets: list[Ticket]) -> None:
-        # Give up on a hung connection while there is time to renew on another.
-        shortest = min(ticket.lease for ticket in (*tickets, *self._leases.tickets))
-        patience = max(shortest / 6, LEAST_TIMEOUT)
-        async with self._heartbeat.use(min(patience, self._heartbeat.timeout)):
+    async def _renew(self, tickets: list[Ticket], timeout: float) -> None:
+        async with self._heartbeat.use(timeout):
             sent = time.monotonic()
             rows = await self._heartbeat.rows(
                 "SELECT n, morphreg.renew(ticket, lease * interval '1 second')"

@@ -36,11 +36,17 @@ def wheel(directory):
 
 
 def git_url(directory):
-    if not os.environ.get("CLIENTS_GIT"):
+    if not os.environ.get("CLIENTS_COMMIT"):
         pytest.skip("this checkout has no git history")
-    # git reads only a repository that belongs to its user.
-    shutil.copytree(os.environ["CLIENTS_GIT"], directory / "repository")
-    return f"git+file://{directory}/repository#subdirectory=clients/python"
+    # The last commit's files in a new repository. Not a shallow clone: pip asks for a partial
+    # clone, and git 2.39 then starts fetches without end.
+    repository = directory / "repository"
+    run("git", "init", repository, cwd=directory)
+    run("tar", "-xf", os.environ["CLIENTS_COMMIT"], cwd=repository)
+    run("git", "add", "--all", cwd=repository)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    run("git", *author, "commit", "--message=Test", cwd=repository)
+    return f"git+file://{repository}#subdirectory=clients/python"
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])

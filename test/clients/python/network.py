@@ -1,6 +1,7 @@
 """Servers that a test may stop, and a proxy that loses what a test tells it to."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -112,7 +113,7 @@ class Proxy:
     def lose(self, what, words):
         """Once, lose the "request" that has these words or its "reply", or "hang" before it."""
         self.struck.clear()
-        self.rule = (what, words.encode())
+        self.rule = (what, re.compile(rf"{words}\b".encode()))
 
     def freeze(self, new_too=True):
         """Pass nothing more on the connections that are open, ever."""
@@ -145,7 +146,7 @@ class Proxy:
         with suppress(OSError):
             while (data := near.recv(1 << 16)) and near not in self.frozen:
                 self.sent += data
-                if (rule := self.rule) and rule[1] in data:
+                if (rule := self.rule) and rule[1].search(data):
                     self.rule = None
                     self.struck.set()
                     if rule[0] == "hang":

@@ -317,11 +317,14 @@ bool
 receipts_visit_digests(Table *table, KeyDigest *last, bool resumes, int count,
 					   void (*visit)(const KeyDigest *digest))
 {
-	KeyDigest after = *last;
+	KeyDigest from = resumes ? *last : (KeyDigest){0};
 	ScanKeyData key;
 
-	ScanKeyInit(&key, 1, BTGreaterStrategyNumber, F_UUID_GT, UUIDPGetDatum(&after));
-	own_table_scan_index(table, BY_KEY, &key, resumes);
+	/* Even the first batch needs a key, to keep NULLs out. */
+	ScanKeyInit(&key, 1,
+				resumes ? BTGreaterStrategyNumber : BTGreaterEqualStrategyNumber,
+				resumes ? F_UUID_GT : F_UUID_GE, UUIDPGetDatum(&from));
+	own_table_scan_index(table, BY_KEY, &key, 1);
 	for (; count > 0 && index_getnext_tid(table->scan, ForwardScanDirection); count--)
 	{
 		*last = *DatumGetUUIDP(own_table_index_datum(table));

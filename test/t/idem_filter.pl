@@ -48,9 +48,9 @@ my %ways = (
 for my $way (sort keys %ways)
 {
 	my ($key, $row) = foreign_receipt();
-	my $value = $node->own_session->dbh->quote($row) . '::record_type';
+	my $value = $node->own_session->dbh->quote($row) . '::public.record_type';
 
-	$node->run('CREATE TABLE IF NOT EXISTS record_type (LIKE idem_receipts)');
+	$node->run('CREATE TABLE IF NOT EXISTS public.record_type (LIKE idem_receipts)');
 	$node->session->run($_) for split /;/, $ways{$way} =~ s/ROW/$value/r;
 	replays_ok($node, $key, "one that came by $way");
 }
@@ -101,6 +101,20 @@ subtest 'a promoted standby' => sub {
 	$standby->catch_up($node);
 	$standby->promote;
 	replays_ok($standby, 'replicated', 'has the receipts of its primary');
+};
+
+subtest 'a row with no key' => sub {
+	my ($key) = foreign_receipt();
+
+	$source->run(
+		q{
+        ALTER TABLE idem_receipts DROP CONSTRAINT idem_receipts_pkey, ALTER key_hash DROP NOT NULL;
+        CREATE UNIQUE INDEX idem_receipts_pkey ON idem_receipts (key_hash);
+        DROP PUBLICATION receipts;
+        UPDATE idem_receipts SET key_hash = NULL WHERE key = 'foreign 1'});
+	await_filter($source);
+	$source->run('SELECT reset()');
+	is(outcome($source, $key), 'replay 1', 'is passed over');
 };
 
 done_testing();

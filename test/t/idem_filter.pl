@@ -44,7 +44,11 @@ my %ways = (
 	'another name that it had for a while' => q{
         ALTER TABLE idem_receipts RENAME TO aside;
         INSERT INTO aside SELECT (ROW).*;
-        ALTER TABLE aside RENAME TO idem_receipts});
+        ALTER TABLE aside RENAME TO idem_receipts},
+	'another name that its schema had for a while' => q{
+        ALTER SCHEMA morphreg RENAME TO aside;
+        INSERT INTO aside.idem_receipts SELECT (ROW).*;
+        ALTER SCHEMA aside RENAME TO morphreg});
 for my $way (sort keys %ways)
 {
 	my ($key, $row) = foreign_receipt();
@@ -63,6 +67,23 @@ subtest 'an edit that is open while the table is read' => sub {
 	await_filter($node);
 	$editor->run('COMMIT');
 	replays_ok($node, $key, 'others do once it commits');
+};
+
+subtest 'a table that takes the place of a dropped one' => sub {
+	my ($key, $row) = foreign_receipt();
+	my $other = $node->run('CREATE DATABASE other') && $node->session(dbname => 'other');
+	my $old = $node->session(dbname => 'other');
+
+	$other->run('CREATE EXTENSION morphreg; CREATE TABLE morphreg.fresh (LIKE morphreg.idem_receipts INCLUDING ALL)');
+	$other->run('INSERT INTO fresh SELECT ($1::fresh).*', $row);
+	await_filter($old);
+	$old->run('BEGIN')->run(q{SELECT idem_lookup('other')});
+	$other->run(
+		'ALTER EXTENSION morphreg DROP TABLE idem_receipts; DROP TABLE idem_receipts;
+        ALTER TABLE fresh RENAME TO idem_receipts');
+	is($old->value('SELECT (idem_lookup($1)).state', $key), 'done', 'is read by a transaction that is older');
+	$_->disconnect for $old, $other;
+	$node->run('DROP DATABASE other');
 };
 
 subtest 'logical replication' => sub {

@@ -10,6 +10,7 @@
 
 #include "catalog/objectaccess.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
 #include "commands/extension.h"
 #include "utils/lsyscache.h"
 
@@ -120,19 +121,34 @@ permissions_checked(COMPAT_PERMISSION_PARAMETERS)
 	return !next_permission_hook || next_permission_hook(COMPAT_PERMISSION_ARGUMENTS);
 }
 
+/* While the schema has another name, no table is known to be ours. */
+static void
+note_if_our_schema(Oid schema)
+{
+	ListCell *cell;
+
+	if (extension_exists() &&
+		(schema == extension_schema() || !OidIsValid(extension_schema())))
+		foreach (cell, own_tables)
+			note_edit(lfirst(cell));
+}
+
 /*
- * TRUNCATE and ALTER TABLE, which drops a column as an object of its own.  Our own
- * scripts change only owners.  A partition may have got rows through its parent.
+ * TRUNCATE, ALTER and DROP.  Our own scripts change only owners.  A partition may have
+ * got rows through its parent, and another table may take a dropped one's name.
  */
 static void
 object_accessed(ObjectAccessType access, Oid class, Oid object, int subid, void *arg)
 {
+	bool alters = access == OAT_POST_ALTER && !creating_extension;
+
 	if (next_access_hook)
 		next_access_hook(access, class, object, subid, arg);
 	if ((class == RelationRelationId || class == InheritsRelationId) &&
-		(access == OAT_TRUNCATE || (access == OAT_POST_ALTER && !creating_extension) ||
-		 (access == OAT_DROP && subid != 0)))
+		(alters || access == OAT_TRUNCATE || access == OAT_DROP))
 		note_if_ours(object);
+	else if (class == NamespaceRelationId && alters)
+		note_if_our_schema(object);
 }
 
 /* Logical replication runs no statements, but it does hold a writer's lock. */

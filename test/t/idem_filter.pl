@@ -138,4 +138,11 @@ subtest 'a row with no key' => sub {
 	is(outcome($source, $key), 'replay 1', 'is passed over');
 };
 
+subtest 'a server in the replica role' => sub {
+	my $replica = start_node('replica', session_replication_role => 'replica');
+
+	await_filter($replica);
+	pass('does not take its own sweeper for an editor');
+};
+
 done_testing();

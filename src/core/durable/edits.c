@@ -15,6 +15,7 @@
 #include "utils/lsyscache.h"
 
 #include "core/durable/edits.h"
+#include "core/durable/launcher.h"
 #include "core/pg/table.h"
 #include "core/pg/txn.h"
 #include "core/store/scope.h"
@@ -151,13 +152,16 @@ object_accessed(ObjectAccessType access, Oid class, Oid object, int subid, void 
 		note_if_our_schema(object);
 }
 
-/* Logical replication runs no statements, but it does hold a writer's lock. */
+/*
+ * Logical replication runs no statements, but it does hold a writer's lock.  So does a
+ * sweeper, which has the same role if the whole server has.
+ */
 static void
 note_replicated_edits(void)
 {
 	ListCell *cell;
 
-	if (!txn_is_replicating() || !OidIsValid(extension_schema()))
+	if (!txn_is_replicating() || am_sweeper || !OidIsValid(extension_schema()))
 		return;
 	foreach (cell, own_tables)
 	{
@@ -170,8 +174,7 @@ note_replicated_edits(void)
 	}
 }
 
-/* Whoever knew that a name has no row must stop knowing it before the row can be seen.
- */
+/* Whoever knew that a name has no row must forget it before the row can be seen. */
 static void
 announce_edits(void)
 {

@@ -64,6 +64,8 @@ typedef struct Straggler
 	BackgroundWorkerHandle *handle;
 } Straggler;
 
+bool am_sweeper = false;
+
 static Agenda *agenda;
 static double sweep_interval;
 static Job jobs[MAX_JOBS];
@@ -156,6 +158,7 @@ morphreg_sweeper_main(Datum arg)
 	TimestampTz arrived;
 	Visit visit;
 
+	am_sweeper = true;
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	memcpy(&visit, MyBgworkerEntry->bgw_extra, sizeof(Visit));

@@ -14,6 +14,9 @@
  */
 typedef bool (*Job)(TimestampTz *next);
 
+/* Is this process one that runs the jobs? */
+extern bool am_sweeper;
+
 extern void launcher_init(void);
 extern void launcher_add_job(Job job);
 extern void launcher_expect(Oid database, TimestampTz due);

@@ -59,7 +59,11 @@ list_pool(Listing *listing, Bytes identity)
 	Pool *pool;
 	Row *row;
 
-	pool_ref_init(&ref, listing->scope, identity);
+	/* Not pool_ref_init(), which refuses a pool whose leases cannot be loaded. */
+	cache_ref_init(&ref.base, &pool_cache,
+				   make_name(KIND_POOL, listing->scope, identity));
+	if (table_is_being_edited(&pools))
+		pool_adopt_edit(&ref);
 	pool = cache_lock(&ref.base);
 	if (pool != NULL)
 		read_stats(ref.base.part, pool, &stats);
@@ -88,12 +92,14 @@ list_pool(Listing *listing, Bytes identity)
 Datum
 morphreg_pool_stats_rows(PG_FUNCTION_ARGS)
 {
+	Scope scope = store_enter(&pool_store);
 	Bytes identity = NO_BYTES;
 	StringInfoData last;
 	Listing listing;
 
 	initStringInfo(&last);
-	listing_begin(&listing, fcinfo, store_enter(&pool_store));
+	leases_load_all(scope);
+	listing_begin(&listing, fcinfo, scope);
 	while ((identity = next_defined_identity(identity)).data != NULL)
 	{
 		/* An edit of the table may have stored a name that no call can give. */

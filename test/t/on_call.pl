@@ -157,6 +157,19 @@ subtest 'pool_stats' => sub {
 	give_back($holder, $session);
 };
 
+subtest 'pool_stats lists a pool whose leases cannot be loaded, and the others' => sub {
+	$node->run(q{SELECT pool_define('damaged', 1), pool_define('sound', 1)});
+	$node->session->run('SET morphreg.durable_leases = on')
+	  ->run(q{SELECT pool_open('damaged', lease => '1h'), pool_open('sound', lease => '1h')});
+	$node->run(q{UPDATE leases SET fence = 1 WHERE name = 'damaged'});
+	$node->restart;
+	is($node->sqlstate(q{SELECT pool_open('damaged')}), 'XX001', 'the pool is refused');
+	is_deeply(
+		$node->column(q{SELECT (identity, in_use)::text FROM pool_stats WHERE identity IN ('damaged', 'sound')}),
+		[ '(damaged,0)', '(sound,1)' ], 'the view is not');
+	$node->run('SELECT reset()');
+};
+
 subtest 'MR001 says why' => sub {
 	my $why = sub {
 		my @call = @_;

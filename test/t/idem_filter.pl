@@ -69,6 +69,49 @@ subtest 'an edit that is open while the table is read' => sub {
 	replays_ok($node, $key, 'others do once it commits');
 };
 
+# The ring calls keep the editor busy between its commit and what it does about the edit.
+subtest 'a row is never seen before its key is known' => sub {
+	my %edits = (
+		'an INSERT' => 'INSERT INTO idem_receipts TABLE public.record_type',
+		'a trigger on the leases' => q{
+            SET LOCAL morphreg.durable_leases = on;
+            SELECT pool_open('pool', lease => '1 hour')});
+
+	$node->run(
+		q{
+        SELECT pool_define('pool', 1);
+        CREATE FUNCTION public.bring_receipt() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN
+            INSERT INTO morphreg.idem_receipts TABLE public.record_type ON CONFLICT DO NOTHING;
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER bring AFTER INSERT ON leases EXECUTE FUNCTION public.bring_receipt();
+        CREATE FUNCTION public.state_on_arrival(name text) RETURNS text LANGUAGE plpgsql AS $$
+        BEGIN
+            PERFORM idem_lookup('other');
+            WHILE NOT EXISTS (SELECT FROM idem_receipts WHERE key = name) LOOP
+                PERFORM pg_sleep(0.001);
+            END LOOP;
+            RETURN (SELECT state FROM idem_lookup(name));
+        END $$});
+	for my $edit (sort keys %edits)
+	{
+		my ($key, $row) = foreign_receipt();
+
+		$node->run('TRUNCATE public.record_type');
+		$node->run('INSERT INTO public.record_type SELECT ($1::public.record_type).*', $row);
+		await_filter($node);
+		my $reader = $node->session;
+
+		$reader->start('SELECT public.state_on_arrival($1)', $key);
+		$node->run(
+			"BEGIN; SELECT count(ring_admit('n', 'actor ' || n % 2000, 'id ' || n)) FROM generate_series(1, 100000) AS n;
+            $edits{$edit}; COMMIT");
+		is($reader->collect_value, 'done', "from $edit");
+	}
+	$node->run('DROP TRIGGER bring ON leases');
+};
+
 subtest 'a table that takes the place of a dropped one' => sub {
 	my ($key, $row) = foreign_receipt();
 	my $other = $node->run('CREATE DATABASE other') && $node->session(dbname => 'other');

@@ -46,7 +46,6 @@ _PG_init(void)
 	watch_init();
 
 	claim_init();
-	edits_init();
 
 	ids_init();
 	ticket_init();
@@ -54,7 +53,8 @@ _PG_init(void)
 	lease_init();
 	move_init();
 
-	/* After all that write at pre-commit, to see whether anything was written. */
+	/* After all that write at pre-commit, to see what they and their triggers wrote. */
+	edits_init();
 	standby_init();
 
 	lifecycle_init();

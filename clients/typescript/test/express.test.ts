@@ -1,0 +1,415 @@
+import assert from 'node:assert/strict';
+import { createHash, randomBytes, randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdtemp } from 'node:fs/promises';
+import { request, type IncomingMessage, type OutgoingHttpHeaders } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { test, type TestContext } from 'node:test';
+import { gunzipSync } from 'node:zlib';
+import compression from 'compression';
+import express5, { type ErrorRequestHandler, type Request, type RequestHandler, type Response } from 'express';
+import express4 from 'express4';
+import { InvalidArgument, WrongState, type Connection } from 'morphreg';
+import { idempotency, type IdempotencyOptions } from 'morphreg/express';
+import multer from 'multer';
+import { FormDigester, MultipartDigester } from '../dist/express/body.js';
+import { admin, count, makeTable, onEachDriver, query, value, type Pool } from './support/drivers.js';
+import { Proxy } from './support/proxy.js';
+import { gate, later, until } from './support/waiting.js';
+
+interface Sent {
+  key?: string | string[];
+  /** Null for nobody. */
+  user?: string | null;
+  body?: string | Buffer;
+  type?: string;
+  path?: string;
+  method?: string;
+  headers?: OutgoingHttpHeaders;
+}
+
+interface Context {
+  req: Request;
+  res: Response;
+  db: Connection;
+  /** Writes a row through `db`, and returns it. */
+  order: () => Promise<unknown>;
+}
+
+interface Setup extends Partial<IdempotencyOptions<Pool>> {
+  before?: RequestHandler[];
+  after?: RequestHandler[];
+}
+
+const created = async ({ res, order }: Context) => res.status(201).json({ order: await order() });
+
+function multipart(boundary: string, file: Buffer, name = 'a.bin'): Sent {
+  const head = `--${boundary}\r\nContent-Disposition: form-data; name="note"\r\n\r\nhello\r\n--${boundary}\r\n`;
+  const part = `Content-Disposition: form-data; name="file"; filename="${name}"\r\n\r\n`;
+  const body = Buffer.concat([Buffer.from(head + part), file, Buffer.from(`\r\n--${boundary}--\r\n`)]);
+  return { type: `multipart/form-data; boundary="${boundary}"`, body };
+}
+
+const sha256 = (bytes: Buffer) => createHash('sha256').update(bytes).digest('hex');
+
+for (const [version, express] of Object.entries({ 'Express 5': express5, 'Express 4': express4 })) {
+  onEachDriver(version, ({ driver, pool }) => {
+    async function serve(
+      t: TestContext,
+      handler: (context: Context) => unknown,
+      { before = [], after = [], ...options }: Setup = {},
+    ) {
+      const [table, ownKey, errors] = [await makeTable(), randomUUID(), [] as unknown[]];
+      const keyed = idempotency({
+        pool,
+        caller: (req) => req.get('user'),
+        onError: (error) => errors.push(error),
+        ...options,
+      });
+      const route: RequestHandler = (req, res, next) => {
+        const db = keyed.db(req);
+        const order = () => value(db, `INSERT INTO ${table} VALUES ($1) RETURNING item`, randomUUID());
+        Promise.resolve()
+          .then(() => handler({ req, res, db, order }))
+          .catch(next);
+      };
+      const failed: ErrorRequestHandler = (error: { status?: number }, _req, res, next) => {
+        errors.push(error);
+        if (res.headersSent) next(error);
+        else res.status(error.status ?? 500).end();
+      };
+      const server = express()
+        .set('env', 'test')
+        .use(...before, keyed, ...after, route, failed)
+        .listen(0, '127.0.0.1');
+      await once(server, 'listening');
+      t.after(() => server.close().closeAllConnections());
+
+      const start = ({
+        key = ownKey,
+        user = table,
+        type = 'application/json',
+        path,
+        method = 'POST',
+        headers,
+      }: Sent = {}) =>
+        request({
+          host: '127.0.0.1',
+          port: (server.address() as AddressInfo).port,
+          method,
+          path: path ?? '/',
+          headers: {
+            'content-type': type,
+            ...(key.length > 0 && { 'idempotency-key': key }),
+            ...(user && { user }),
+            ...headers,
+          },
+        }).on('error', () => undefined);
+      const send = async (sent: Sent = {}) => {
+        const [response] = (await once(start(sent).end(sent.body ?? '{}'), 'response')) as [IncomingMessage];
+        const bytes = await buffer(response);
+        const { statusCode: status, headers } = response;
+        return { status, headers, bytes, text: bytes.toString(), replayed: headers['idempotent-replayed'] === 'true' };
+      };
+      /** As a client does that is told to come back. */
+      const resend = async (sent?: Sent) => {
+        let response = await send(sent);
+        await until(async () => response.status !== 409 || (response = await send(sent)).status !== 409);
+        return response;
+      };
+      return { start, send, resend, errors, table, orders: () => count(admin, table) };
+    }
+
+    test('a response replays to its caller alone, whatever the credentials', async (t) => {
+      const { send, orders } = await serve(t, (context) =>
+        context.req.get('user') ? created(context) : context.res.sendStatus(401),
+      );
+      const [key, long] = [randomUUID(), 'u'.repeat(2000)];
+      const ann = await send({ key, user: 'ann', headers: { authorization: 'Bearer old' } });
+      const again = await send({ key, user: 'ann', headers: { authorization: 'Bearer new' } });
+      assert.deepEqual(
+        [ann.status, ann.replayed, again.status, again.replayed, again.text],
+        [201, false, 201, true, ann.text],
+      );
+      for (const user of ['bob', `${long}1`, `${long}2`]) assert.equal((await send({ key, user })).replayed, false);
+      assert.equal((await send({ key: `n:${key}`, user: 'an' })).replayed, false);
+      assert.equal((await send({ key, user: null })).status, 401);
+      assert.equal(await orders(), 5);
+    });
+
+    test('the key is stored under its namespace, for its ttl', async (t) => {
+      const { send } = await serve(t, created, { namespace: (req) => req.path, ttl: 7200 });
+      const path = `/${randomUUID()}`;
+      await send({ key: 'q1', user: 'ann', path });
+      const hours =
+        'SELECT round(extract(epoch FROM expires_at - now()) / 3600)::int FROM morphreg.idem_lookup($1, $2)';
+      assert.equal(await value(admin, hours, `${sha256(Buffer.from('ann'))}:q1`, path), 2);
+    });
+
+    test('it needs a caller that names one person', async (t) => {
+      assert.throws(() => idempotency({ pool } as never), InvalidArgument);
+      assert.throws(() => idempotency({ caller: () => 1 } as never), InvalidArgument);
+      assert.throws(() => idempotency({ pool, caller: () => 1, headers: ['Set-Cookie'] }), InvalidArgument);
+      const { send, errors } = await serve(t, created, { caller: () => ({ id: 1 }) as never });
+      assert.equal((await send()).status, 500);
+      assert.ok(errors[0] instanceof InvalidArgument);
+    });
+
+    test('a key is a structured string or bare; without one, or for GET, nothing changes', async (t) => {
+      const { send, orders } = await serve(t, created);
+      await send({ key: '"q\\"1"' });
+      for (const key of ['q"1', '"q\\"1";v=1;x="y"']) assert.equal((await send({ key })).replayed, true);
+      for (const key of ['""', '"open', '"a", "b"', '"a\\b"', 'k'.repeat(256), 'é', ['a', 'a'], ['']]) {
+        const { status, headers } = await send({ key });
+        assert.deepEqual([status, headers['content-type']], [400, 'application/problem+json']);
+      }
+      for (const sent of [{ key: [] }, { key: [] }, { method: 'GET', body: '' }, { method: 'GET', body: '' }])
+        await send(sent);
+      assert.equal(await orders(), 5);
+    });
+
+    for (const place of ['before', 'after'] as const) {
+      test(`with the parsers ${place} it, another request gets 422`, async (t) => {
+        const parsers = [express.json(), express.urlencoded({ extended: false }), express.raw(), express.text()];
+        const { send } = await serve(t, ({ req, res }) => res.json([req.body]), { [place]: parsers });
+        const bodies = [
+          ['application/json', '{"a":1}', '{"a":1}', '{"a":2}'],
+          ['application/json', '', '', '[]'],
+          ['application/x-www-form-urlencoded', 'a=b+c&d=e', 'a=b%20c&%64=e', 'a=b+c%26d=e'],
+          ['application/octet-stream', 'a', 'a', 'b'],
+          ['text/plain', 'a', 'a', 'b'],
+          ['image/unparsed', 'a', 'a', 'b'],
+        ] as const;
+        for (const [type, body, same, other] of bodies) {
+          const sent = { key: randomUUID(), type, body };
+          assert.equal((await send(sent)).text, (await send({ ...sent, key: [] })).text);
+          assert.equal((await send({ ...sent, body: same })).replayed, true);
+          for (const change of [{ body: other }, { path: '/?q' }, { method: 'PUT' }, { type: 'other/type' }]) {
+            assert.equal((await send({ ...sent, ...change })).status, 422);
+          }
+        }
+      });
+
+      test(`with multer ${place} it, a large upload replays whatever its boundary`, async (t) => {
+        const file = randomBytes(3 << 20);
+        const uploaders = [
+          multer().single('file'),
+          multer({ dest: await mkdtemp(join(tmpdir(), 'uploads-')) }).fields([{ name: 'file' }]),
+        ];
+        for (const uploader of uploaders) {
+          const answer = ({ req, res }: Context) => res.status(201).send(sha256(req.file?.buffer ?? file));
+          const { send } = await serve(t, answer, { [place]: [uploader] });
+          const first = await send(multipart('one', file));
+          assert.deepEqual([first.status, first.text], [201, sha256(file)]);
+          assert.equal((await send(multipart('--another', file))).replayed, true);
+          assert.equal((await send(multipart('one', file.subarray(0, 100)))).status, 422);
+          if (place === 'before') assert.equal((await send(multipart('one', file, 'b.bin'))).status, 422);
+        }
+      });
+    }
+
+    test('a large body that nobody reads still counts; one that vanished is explained', async (t) => {
+      const body = randomBytes(1 << 20);
+      const { send } = await serve(t, created);
+      assert.equal((await send({ body })).status, 201);
+      assert.equal((await send({ body })).replayed, true);
+      assert.equal((await send({ body: Buffer.concat([body, Buffer.from('!')]) })).status, 422);
+
+      const swallow: RequestHandler = (req, _res, next) => req.resume().on('end', next);
+      const blind = await serve(t, created, { before: [swallow] });
+      assert.equal((await blind.send()).status, 500);
+      assert.match(String(blind.errors[0]), /put it before/);
+    });
+
+    test('an upload that breaks off is not the answer', async (t) => {
+      const [reading, failed] = [gate(), gate()];
+      const signal: RequestHandler = (req, _res, next) => {
+        reading.open();
+        req.on('close', () => failed.open());
+        next();
+      };
+      const { start, resend } = await serve(t, created, { after: [signal, express.json()] });
+      const broken = start({ headers: { 'content-length': 2 } });
+      broken.write('{');
+      await reading.opened;
+      broken.destroy();
+      await failed.opened;
+      assert.equal((await resend()).status, 201);
+    });
+
+    test('nothing is sent before the commit, and meanwhile a repeat gets 409', async (t) => {
+      const lock = randomBytes(3).readUIntBE(0, 3);
+      let sent: () => number = () => -1;
+      const { send, table, orders } = await serve(t, async ({ res, order }) => {
+        const { socket } = res;
+        sent = () => socket?.bytesWritten ?? -1;
+        res.writeHead(201, 'Made', { location: '/1' }).flushHeaders();
+        res.write('half, ');
+        await order();
+        res.end('whole');
+      });
+      const locker = await admin.connect();
+      t.after(() => locker.release(true));
+      await locker.query(`SELECT pg_advisory_lock(${lock});
+        CREATE FUNCTION ${table}() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(${lock}); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON ${table} INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION ${table}()`);
+      const first = send();
+      await until(() => count(locker, `pg_locks WHERE objid = ${lock} AND NOT granted`));
+      const repeat = await send();
+      assert.deepEqual([repeat.status, repeat.headers['retry-after'], sent()], [409, '1', 0]);
+      await locker.query('SELECT pg_advisory_unlock_all()');
+      const { status, headers, text } = await first;
+      assert.deepEqual([status, headers.location, text, await orders()], [201, '/1', 'half, whole', 1]);
+    });
+
+    test('a success is not sent if its transaction fails', async (t) => {
+      const { send, errors, table, orders } = await serve(t, async ({ req, res, db }) => {
+        if (req.get('late')) await query(db, 'SET CONSTRAINTS ALL DEFERRED');
+        await query(db, `INSERT INTO ${table} VALUES ('twice'), ('twice')`).catch(() => undefined);
+        res
+          .cookie('order', '1')
+          .status(Number(req.get('status') ?? 201))
+          .json({});
+      });
+      for (const headers of [{ late: 'yes' }, {}]) {
+        const response = await send({ headers });
+        assert.deepEqual([response.status, response.headers['set-cookie']], [500, undefined]);
+        assert.match(response.text, /nothing was saved/);
+      }
+      assert.equal((await send({ headers: { status: 400 } })).status, 400);
+      assert.deepEqual([errors.length, await orders()], [2, 0]);
+    });
+
+    test('after a lost reply to COMMIT, the client is told to ask again, and gets the answer', async (t) => {
+      const proxy = await Proxy.start(t);
+      const shaky = driver.pool(proxy.address);
+      t.after(() => shaky.end());
+      const { send, orders } = await serve(t, created, { pool: shaky });
+      proxy.cut = { after: 'idem_complete', reply: 'COMMIT' };
+      assert.equal((await send()).status, 503);
+      assert.deepEqual([(await send()).replayed, await orders()], [true, 1]);
+    });
+
+    test('5xx is undone, a refusal commits but is not kept, and other errors replay', async (t) => {
+      const { send, orders } = await serve(t, async ({ req, res, order }) => {
+        await order();
+        if (!req.get('status')) throw new Error('bug');
+        res.sendStatus(Number(req.get('status')));
+      });
+      assert.deepEqual(
+        [(await send()).status, (await send({ headers: { status: 503 } })).status, await orders()],
+        [500, 503, 0],
+      );
+      for (const status of [401, 403, 429, 404]) assert.equal((await send({ headers: { status } })).status, status);
+      assert.deepEqual([(await send({ headers: { status: 200 } })).status, await orders()], [404, 4]);
+    });
+
+    test('cookies and other headers of one exchange are not replayed', async (t) => {
+      const tag: RequestHandler = (_req, res, next) => {
+        res.set('link', `<${randomUUID()}>`);
+        next();
+      };
+      const answer = ({ res }: Context) =>
+        res.cookie('session', 's').set({ 'x-request-id': '1', 'x-order': '7' }).location('/7').status(204).end();
+      const { send } = await serve(t, answer, { before: [tag], headers: ['X-Order'] });
+      const [{ headers: first }, { status, headers }] = [await send(), await send()];
+      assert.deepEqual([first['set-cookie']?.length, first['x-request-id']], [1, '1']);
+      assert.deepEqual(
+        [status, headers['set-cookie'], headers['x-request-id'], headers['x-order'], headers.location],
+        [204, undefined, undefined, '7', '/7'],
+      );
+      assert.notEqual(headers.link, first.link);
+    });
+
+    for (const place of ['before', 'after'] as const) {
+      test(`with compression ${place} it, streams of any size arrive, and small ones replay`, async (t) => {
+        const bytes = randomBytes(1 << 20);
+        const stream = ({ req, res }: Context) => {
+          const chunks = Array.from({ length: Number(req.query.chunks) }, (_, n) =>
+            bytes.subarray(n << 16, (n + 1) << 16),
+          );
+          Readable.from(chunks).pipe(res.type('text'));
+        };
+        const { send } = await serve(t, stream, { [place]: [compression()] });
+        const headers = { 'accept-encoding': 'gzip' };
+        const [small, path] = [sha256(bytes.subarray(0, 3 << 16)), '/?chunks=3'];
+        for (const response of [await send({ path, headers }), await send({ path, headers })]) {
+          assert.equal(sha256(gunzipSync(response.bytes)), small);
+        }
+        assert.equal(sha256((await send({ path })).bytes), small);
+
+        const huge = { key: randomUUID(), path: '/?chunks=16', headers };
+        assert.equal(sha256(gunzipSync((await send(huge)).bytes)), sha256(bytes));
+        const repeat = await send(huge);
+        assert.equal(repeat.status, 410);
+        assert.match(repeat.text, /status 200.*not kept/);
+      });
+    }
+
+    test('a handler whose client has left still commits', async (t) => {
+      const working = gate();
+      const { start, resend, orders } = await serve(t, async (context) => {
+        working.open();
+        await once(context.res, 'close');
+        await created(context);
+      });
+      const impatient = start().end('{}');
+      await working.opened;
+      impatient.destroy();
+      assert.deepEqual([(await resend()).replayed, await orders()], [true, 1]);
+    });
+
+    test('one that never answers is undone, and can write no more', async (t) => {
+      const stuck = gate<Context>();
+      const handler = async (context: Context) => {
+        if (!context.req.get('fault')) return created(context);
+        await context.order();
+        if (context.req.get('fault') === 'stuck') {
+          stuck.open(context);
+          return undefined;
+        }
+        context.res.write('half');
+        throw new Error('bug');
+      };
+      const { start, send, resend, orders } = await serve(t, handler, { patience: 0 });
+      const impatient = start({ headers: { fault: 'stuck' } }).end('{}');
+      const { order } = await stuck.opened;
+      impatient.destroy();
+      await assert.rejects(resend({ headers: { fault: 'halfway' } }), { code: 'ECONNRESET' });
+      assert.equal((await resend()).status, 201);
+      await assert.rejects(order, WrongState);
+      assert.deepEqual([(await send()).replayed, await orders()], [true, 1]);
+    });
+
+    test('after its answer, a handler’s queries go to the pool', async (t) => {
+      let followUp: Promise<unknown> | undefined;
+      const { send, orders } = await serve(t, async ({ res, order }) => {
+        await order();
+        res.sendStatus(500);
+        followUp = later(order());
+      });
+      await send();
+      await followUp;
+      assert.equal(await orders(), 1);
+    });
+  });
+}
+
+test('a digest does not depend on where the chunks end', () => {
+  const cases = [
+    [() => new MultipartDigester('b'), Buffer.from(multipart('b', Buffer.from('\r\n-\r\n--\r\n--c')).body ?? '')],
+    [() => new FormDigester(), Buffer.from('a=%2%36%%26+%4')],
+  ] as const;
+  for (const [make, body] of cases) {
+    const digests = Array.from(body, (_, n) => {
+      const digester = make();
+      for (let start = 0; start < body.length; start += n + 1) digester.update(body.subarray(start, start + n + 1));
+      return digester.digest();
+    });
+    assert.equal(new Set(digests).size, 1);
+  }
+});

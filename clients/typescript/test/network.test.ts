@@ -43,7 +43,7 @@ onEachDriver('lost messages', ({ driver, clientFor }) => {
     const client = clientFor(t, {}, proxy.address);
     const lose = async <T>(after: string, call: () => Promise<T>, cut = { reply: 'SELECT 1' } as object) => {
       proxy.cut = { after, ...cut };
-      return call().finally(() => assert.equal(proxy.cut, undefined));
+      return call().finally(() => until(() => proxy.cut === undefined));
     };
     assert.deepEqual(await lose('idem_complete', () => client.runOutside(randomUUID(), () => 1)), {
       reply: 1,

@@ -10,7 +10,6 @@
 #include "core/pg/sha256.h"
 #include "core/store/wait.h"
 #include "core/ticket/token.h"
-#include "idempotency/filter.h"
 #include "idempotency/key.h"
 
 /* Enough for a call that only has to evict a key or two. */
@@ -128,13 +127,10 @@ idem_begin(const BeginRequest *request)
 	Claim claim;
 	KeyRef ref;
 
-	filter_prefetch(&ticket.digest);
 	if (request->durable)
 		require_writable(DURABLE_KEYS);
 	given.current = digest_of(request->fingerprint, given.buffers[0]);
 	given.old = digest_of(request->old_fingerprint, given.buffers[1]);
-	token_random(ticket.secret, sizeof(ticket.secret));
-	hash_ticket(&ticket, attempt.status.ticket_hash);
 	claim = prepare_claim();
 	key_ref_init(&ref, request->scope, &ticket.digest);
 
@@ -159,6 +155,8 @@ idem_begin(const BeginRequest *request)
 		leave_line(ref.base.part);
 		if (result.outcome == OUTCOME_NEW)
 		{
+			token_random(ticket.secret, sizeof(ticket.secret));
+			hash_ticket(&ticket, attempt.status.ticket_hash);
 			plan_attempt(request, given.current, &result.key, ref.base.part->now,
 						 &attempt);
 			if (key_revise_and_unlock(&ref, claim, &attempt, NULL))

@@ -116,8 +116,8 @@ report_key_lost(ChangeResult why)
 		[CHANGE_ANSWERED] = "The key was already answered with this ticket.",
 		[CHANGE_TAKEN_OVER] = "The key has been taken over by another attempt.",
 		[CHANGE_KEY_UNKNOWN] =
-			"The key is not known. It has lapsed and reached its ttl, or was released or "
-			"forgotten, or is from before a restart and had no receipt.",
+			("The key is not known. It has lapsed and reached its ttl, or was "
+			 "released or forgotten, or is from before a restart and had no receipt."),
 		[CHANGE_NO_TICKET] = NOT_A_TICKET};
 
 	report_ticket_ended(

@@ -61,6 +61,7 @@ typedef struct Coverage
 typedef struct Survey
 {
 	Coverage aim;
+	bool follows_edit; /* and not a start or a clearing */
 	bool has_begun;
 	bool has_ended;
 	KeyDigest last_read;
@@ -106,13 +107,6 @@ bits_of(const KeyDigest *digest)
 	for (int i = 0; i < 4; i++)
 		bits |= UINT64CONST(1) << (digest->data[sizeof(uint32) + i] % 64);
 	return bits;
-}
-
-/* The word is seldom in the processor's cache. */
-void
-filter_prefetch(const KeyDigest *digest)
-{
-	compat_prefetch(word_of(digest));
 }
 
 void
@@ -216,13 +210,15 @@ clear_if_full(TimestampTz now)
 	pg_atomic_fetch_add_u32(&filter->generation, 1);
 }
 
+/* Readings that edits bring on do not count, or they could put it off for ever. */
 static void
-put_off_clearing(TimestampTz now, Duration spent)
+put_off_clearing(const Survey *survey, TimestampTz now)
 {
-	TimestampTz from = (TimestampTz) pg_atomic_read_u64(&filter->clears_after);
+	TimestampTz until = now + MIN_REST + REST_BEFORE_CLEARING * survey->spent;
 
-	pg_atomic_write_u64(&filter->clears_after,
-						Max(from, now + MIN_REST) + REST_BEFORE_CLEARING * spent);
+	if (!survey->follows_edit &&
+		until > (TimestampTz) pg_atomic_read_u64(&filter->clears_after))
+		pg_atomic_write_u64(&filter->clears_after, until);
 }
 
 /*
@@ -237,7 +233,8 @@ advance(Survey *survey, Table *table)
 
 	pg_memory_barrier();
 	if (!coverages_equal(&survey->aim, &aim))
-		*survey = (Survey){aim};
+		*survey = (Survey){aim, survey->aim.database == aim.database &&
+									survey->aim.generation == aim.generation};
 	if (survey->has_ended || aim.generation % 2 != 0 ||
 		table->relation->rd_rel->reltuples > (double) nwords * MAX_KEYS_PER_WORD)
 		return false;
@@ -255,7 +252,6 @@ cover_table(TimestampTz *next)
 	TimestampTz now = GetCurrentTimestamp();
 	Slot mine;
 	Table table;
-	Duration spent;
 	bool goes_on;
 
 	clear_if_full(now);
@@ -273,9 +269,8 @@ cover_table(TimestampTz *next)
 	own_table_open(&table, &receipts, AccessShareLock);
 	goes_on = advance(&mine.survey, &table);
 	own_table_close(&table);
-	spent = Max(GetCurrentTimestamp() - now, 0);
-	mine.survey.spent += spent;
-	put_off_clearing(now, spent);
+	mine.survey.spent += Max(GetCurrentTimestamp() - now, 0);
+	put_off_clearing(&mine.survey, now);
 
 	SpinLockAcquire(&slot->mutex);
 	slot->survey = mine.survey;

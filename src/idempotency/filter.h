@@ -8,7 +8,6 @@
 #include "idempotency/key.h"
 
 extern void filter_init(void);
-extern void filter_prefetch(const KeyDigest *digest);
 extern void filter_add(const KeyDigest *digest);
 extern bool filter_rules_out(const KeyDigest *digest, Edition edition);
 extern void filter_forget_database(Oid database);

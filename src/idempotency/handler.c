@@ -4,13 +4,16 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "parser/parse_func.h"
 #include "pgstat.h"
+#include "utils/builtins.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/varlena.h"
 
 #include "idempotency/idempotency.h"
@@ -37,28 +40,34 @@ parse_name(const char *text)
 }
 
 /* By the caller's search_path, and with the caller's rights. */
-Oid
+Handler
 handler_resolve(Bytes name)
 {
 	const Oid argument_type = JSONBOID;
 	char *text = bytes_to_cstring(name);
-	Oid handler = LookupFuncName(parse_name(text), 1, &argument_type, true);
+	Handler handler = {LookupFuncName(parse_name(text), 1, &argument_type, true)};
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(handler.oid));
+	Form_pg_proc form;
 	AclResult permission;
 
-	if (!OidIsValid(handler))
+	if (!HeapTupleIsValid(tuple))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_FUNCTION),
 						errmsg("handler function %s(jsonb) does not exist", text),
 						errhint(HANDLER_HINT)));
-	if (get_func_prokind(handler) != PROKIND_FUNCTION || get_func_retset(handler) ||
-		get_func_rettype(handler) != JSONBOID)
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+	if (form->prokind != PROKIND_FUNCTION || form->proretset ||
+		form->prorettype != JSONBOID)
 		ereport(ERROR,
 				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				 errmsg("handler %s(jsonb) is not a function that returns jsonb", text),
 				 errhint(HANDLER_HINT)));
+	handler.name = form->proname;
+	handler.schema = form->pronamespace;
+	ReleaseSysCache(tuple);
 
-	permission = compat_may_execute(handler);
+	permission = compat_may_execute(handler.oid);
 	if (permission != ACLCHECK_OK)
-		aclcheck_error(permission, OBJECT_FUNCTION, get_func_name(handler));
+		aclcheck_error(permission, OBJECT_FUNCTION, NameStr(handler.name));
 	return handler;
 }
 
@@ -85,10 +94,22 @@ trim_numbers(Jsonb *json)
 	return JsonbValueToJsonb(result);
 }
 
-static char *
-json_text(Jsonb *json)
+/* "6:public.place({...})".  Not by psprintf(), which takes longer than the replay. */
+static Bytes
+describe_call(const char *schema, const char *name, Jsonb *args)
 {
-	return JsonbToCString(NULL, &json->root, (int) VARSIZE(json));
+	StringInfoData text;
+
+	initStringInfo(&text);
+	text.len = pg_ltoa(pg_mbstrlen(schema), text.data);
+	appendStringInfoChar(&text, ':');
+	appendStringInfoString(&text, schema);
+	appendStringInfoChar(&text, '.');
+	appendStringInfoString(&text, name);
+	appendStringInfoChar(&text, '(');
+	JsonbToCString(&text, &args->root, (int) VARSIZE(args));
+	appendStringInfoChar(&text, ')');
+	return bytes_of(text.data, text.len);
 }
 
 /*
@@ -96,22 +117,22 @@ json_text(Jsonb *json)
  * version 0.1.0 have the numbers as they were written.
  */
 void
-handler_fingerprint(Oid handler, Jsonb *args, BeginRequest *request)
+handler_fingerprint(const Handler *handler, Jsonb *args, BeginRequest *request)
 {
-	char *schema = get_namespace_name_or_temp(get_func_namespace(handler));
-	char *name = get_func_name(handler);
-	char *text = json_text(args);
-	char *prefix;
+	char *schema = get_namespace_name_or_temp(handler->schema);
+	const char *name = NameStr(handler->name);
 
-	if (schema == NULL || name == NULL)
-		elog(ERROR, "cache lookup failed for function %u", handler);
-	prefix = psprintf("%d:%s.%s", pg_mbstrlen(schema), schema, name);
-	if (strchr(text, '.') != NULL)
+	if (schema == NULL)
+		elog(ERROR, "cache lookup failed for namespace %u", handler->schema);
+	request->fingerprint = describe_call(schema, name, args);
+
+	/* Any dot but the one after the schema may be a number's. */
+	if (strchr(request->fingerprint.data, '.') !=
+		strrchr(request->fingerprint.data, '.'))
 	{
-		request->old_fingerprint = bytes_of_cstring(psprintf("%s(%s)", prefix, text));
-		text = json_text(trim_numbers(args));
+		request->old_fingerprint = request->fingerprint;
+		request->fingerprint = describe_call(schema, name, trim_numbers(args));
 	}
-	request->fingerprint = bytes_of_cstring(psprintf("%s(%s)", prefix, text));
 }
 
 Bytes

@@ -179,8 +179,16 @@ extern bool envelope_observe(Scope scope, Bytes ticket, Bytes line);
 extern Bytes envelope_finish(Scope scope, Bytes ticket, Bytes error);
 
 /* handler.c */
-extern Oid handler_resolve(Bytes name);
-extern void handler_fingerprint(Oid handler, Jsonb *args, BeginRequest *request);
+typedef struct Handler
+{
+	Oid oid;
+	Oid schema;
+	NameData name;
+} Handler;
+
+extern Handler handler_resolve(Bytes name);
+extern void handler_fingerprint(const Handler *handler, Jsonb *args,
+								BeginRequest *request);
 extern Bytes handler_call(Oid handler, Jsonb *args);
 
 #endif

@@ -131,7 +131,7 @@ idem_run_row(FunctionCallInfo fcinfo, Row *row)
 	BeginResult result;
 	Bytes name;
 	Jsonb *args;
-	Oid handler;
+	Handler handler;
 
 	request.key = arg_name(fcinfo, 0, "key");
 	name = arg_name(fcinfo, 1, "handler");
@@ -141,14 +141,14 @@ idem_run_row(FunctionCallInfo fcinfo, Row *row)
 	request.ttl = arg_period(fcinfo, 4, "ttl", 0);
 	request.wait = arg_wait(fcinfo, 5, "wait");
 	handler = handler_resolve(name);
-	handler_fingerprint(handler, args, &request);
+	handler_fingerprint(&handler, args, &request);
 	result = idem_begin(&request);
 	require_owner_still(idem_store.name, request.namespace, request.wait);
 	count_outcome(result.outcome);
 
 	if (result.outcome == OUTCOME_NEW)
 	{
-		result.key.answer = handler_call(handler, args);
+		result.key.answer = handler_call(handler.oid, args);
 		result.key.status.phase = PHASE_DONE;
 		check_json_size(result.key.answer, "reply");
 		idem_complete(request.scope, bytes_of_cstring(result.ticket),

@@ -13,15 +13,22 @@
 
 PG_FUNCTION_INFO_V1(morphreg_idem_unresolved_rows);
 
+/* Databases that share a slot may count a key twice. */
+#define NUM_SLOTS 251
+
 /*
  * A lapse or an expiry is seen by the key's timer if it is in memory, and again when
  * its receipt is deleted.  The timer leaves a credit, so that the deletion counts only
- * those that no timer saw.
+ * those that no timer saw.  An edit may have deleted the receipts, so it ends the
+ * credits.
  */
 typedef struct Credits
 {
-	pg_atomic_uint32 abandoned;
-	pg_atomic_uint32 expired;
+	slock_t mutex; /* guards the rest */
+	Scope scope;
+	Edition edition;
+	int64 abandoned;
+	int64 expired;
 } Credits;
 
 typedef struct Candidates
@@ -36,23 +43,49 @@ static Credits *credits;
 static void
 set_up(void *memory, LWLockPadded *locks, void *arg)
 {
-	credits = memory;
-	pg_atomic_init_u32(&credits->abandoned, 0);
-	pg_atomic_init_u32(&credits->expired, 0);
+	credits = memset(memory, 0, NUM_SLOTS * sizeof(Credits));
+	for (int i = 0; i < NUM_SLOTS; i++)
+		SpinLockInit(&credits[i].mutex);
 }
 
 void
 unresolved_init(void)
 {
-	shmem_add((SharedArea){"morphreg_unresolved", sizeof(Credits), 0, 0, set_up});
+	shmem_add(
+		(SharedArea){"morphreg_unresolved", NUM_SLOTS * sizeof(Credits), 0, 0, set_up});
 }
 
-static void
-count_in_memory(int metric, pg_atomic_uint32 *credit, bool has_receipt)
+/* False if there is none to take. */
+static bool
+change_credit(Scope scope, int metric, int change)
 {
+	Credits *slot = &credits[scope_database(scope) % NUM_SLOTS];
+	Edition edition = table_edition_in(&receipts, scope_database(scope));
+	int64 *credit = metric == METRIC_ABANDONED ? &slot->abandoned : &slot->expired;
+	bool changes;
+
+	SpinLockAcquire(&slot->mutex);
+	if (slot->scope != scope || slot->edition != edition)
+		slot->abandoned = slot->expired = 0;
+	slot->scope = scope;
+	slot->edition = edition;
+	changes = *credit + change >= 0;
+	if (changes)
+		*credit += change;
+	SpinLockRelease(&slot->mutex);
+	return changes;
+}
+
+/* A record from before an edit may have lost its receipt. */
+static void
+count_in_memory(const Key *key, int metric, bool has_receipt)
+{
+	Scope scope = key->cached.entry.space;
+
 	store_count(&idem_store, metric, 1);
-	if (has_receipt)
-		pg_atomic_fetch_add_u32(credit, 1);
+	if (has_receipt &&
+		key->cached.edition == table_edition_in(&receipts, scope_database(scope)))
+		change_credit(scope, metric, 1);
 }
 
 /* For a key with no answer, whose timer has fired. */
@@ -60,24 +93,20 @@ void
 count_unresolved_key(const Key *key, TimestampTz now)
 {
 	const KeyStatus *status = &key->public.status;
-	bool has_receipt = status->durable && key_has(key, KEY_MAY_HAVE_ROW);
 
 	if (status->phase == PHASE_IN_FLIGHT)
-		count_in_memory(METRIC_ABANDONED, &credits->abandoned, has_receipt);
+		count_in_memory(key, METRIC_ABANDONED,
+						status->durable && key_has(key, KEY_MAY_HAVE_ROW));
 	if (receipt_expiry(status) <= now)
-		count_in_memory(METRIC_EXPIRED_UNRESOLVED, &credits->expired,
+		count_in_memory(key, METRIC_EXPIRED_UNRESOLVED,
 						key_has(key, KEY_ROW_IS_CURRENT));
 }
 
 static void
-count_in_table(int metric, pg_atomic_uint32 *credit)
+count_in_table(int metric)
 {
-	uint32 left = pg_atomic_read_u32(credit);
-
-	while (left > 0)
-		if (pg_atomic_compare_exchange_u32(credit, &left, left - 1))
-			return;
-	store_count(&idem_store, metric, 1);
+	if (!change_credit(current_scope(), metric, -1))
+		store_count(&idem_store, metric, 1);
 }
 
 /* For a receipt with no answer, as it is deleted.  Timers have fired up to "as_of". */
@@ -85,9 +114,9 @@ void
 count_unresolved_receipt(const KeyStatus *status, TimestampTz as_of)
 {
 	if (status->phase == PHASE_IN_FLIGHT && status->deadline <= as_of)
-		count_in_table(METRIC_ABANDONED, &credits->abandoned);
+		count_in_table(METRIC_ABANDONED);
 	if (receipt_expiry(status) <= as_of)
-		count_in_table(METRIC_EXPIRED_UNRESOLVED, &credits->expired);
+		count_in_table(METRIC_EXPIRED_UNRESOLVED);
 }
 
 static bool

@@ -6,8 +6,9 @@ use Morphreg::Idem qw(answer await_filter outcome);
 use Morphreg::Test qw(start_node);
 use Test::More;
 
-my $node = start_node('main', 'morphreg.idem_memory' => '64kB', 'morphreg.idem_sweep_interval' => '1ms');
-my $source = start_node('source', wal_level => 'logical');
+my $node = start_node('main', max_prepared_transactions => 1,
+	'morphreg.idem_memory' => '64kB', 'morphreg.idem_sweep_interval' => '1ms');
+my $source = start_node('source', wal_level => 'logical', max_prepared_transactions => 1);
 my $nrows = 0;
 
 # Returns a new key, and its receipt as the text of a row.
@@ -139,6 +140,25 @@ subtest 'logical replication' => sub {
 	my ($key) = foreign_receipt();
 	$node->wait_for($has_arrived, $key);
 	replays_ok($node, $key, 'a receipt that it brings');
+	$node->run('DROP SUBSCRIPTION receipts');
+
+	# morphreg would refuse to prepare an edit of its own table, so the publisher's is a plain one.
+	($key, my $row) = foreign_receipt();
+	my $columns = $source->value(
+		q{SELECT string_agg(format('%I %s', attname, atttypid::regtype), ', ' ORDER BY attnum)
+          FROM pg_attribute WHERE attrelid = 'idem_receipts'::regclass AND attnum > 0});
+	$source->run('CREATE DATABASE plain');
+	my $plain = $source->session(dbname => 'plain');
+	$plain->run("CREATE SCHEMA morphreg; CREATE TABLE morphreg.idem_receipts ($columns)");
+	$plain->run('CREATE PUBLICATION receipts FOR TABLE idem_receipts');
+	$node->run("CREATE SUBSCRIPTION receipts CONNECTION \$\$$connection dbname=plain\$\$"
+		  . ' PUBLICATION receipts WITH (copy_data = false, two_phase = true)');
+	$node->wait_for(q{SELECT subtwophasestate = 'e' FROM pg_subscription});
+	await_filter($node);
+	$plain->run('BEGIN')->run('INSERT INTO idem_receipts SELECT ($1::idem_receipts).*', $row);
+	$plain->run($_) for q{PREPARE TRANSACTION 'x'}, q{COMMIT PREPARED 'x'};
+	$node->wait_for($has_arrived, $key);
+	replays_ok($node, $key, 'one that it brings in two phases');
 	$node->run('DROP SUBSCRIPTION receipts');
 };
 

@@ -110,10 +110,15 @@ subtest 'stats counts each abandoned key, and each that expires so, once' => sub
 	$swept->();
 	is($counts->(), '3 2', 'a key that is in memory and in a receipt');
 
+	# The count that this one would have had at its deletion must not be taken from the next.
+	reserve($node, 'deleted', lease => '1ms');
+	await_state('deleted', 'abandoned');
+	$node->run('DELETE FROM idem_receipts');
+
 	reserve($node, 'evicted', ttl => '1ms');
 	$node->run(q{SELECT reset(); UPDATE idem_receipts SET expires_at = now()});
 	reserve($node, 'evicted', ttl => '1ms');
-	is($counts->(), '4 3', 'one that was only in its receipt');
+	is($counts->(), '5 3', 'one that was only in its receipt');
 };
 
 sub stats

@@ -198,7 +198,8 @@ edits_init(void)
 {
 	shmem_add(
 		(SharedArea){"morphreg_editions", NUM_SLOTS * sizeof(*editions), 0, 0, set_up});
-	txn_listen((TxnListener){.pre_commit = announce_edits});
+	txn_listen(
+		(TxnListener){.pre_commit = announce_edits, .pre_prepare = announce_edits});
 	next_permission_hook = ExecutorCheckPerms_hook;
 	ExecutorCheckPerms_hook = permissions_checked;
 	next_access_hook = object_access_hook;

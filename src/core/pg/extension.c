@@ -37,7 +37,10 @@ read_catalogs(void)
 	uint64 generation = catalog_generation;
 
 	if (cached_generation == 0)
+	{
 		CacheRegisterSyscacheCallback(PROCOID, catalogs_changed, 0);
+		CacheRegisterSyscacheCallback(NAMESPACEOID, catalogs_changed, 0);
+	}
 	cached_generation = PG_UINT64_MAX;
 	cached_extension = get_extension_oid(EXTENSION_NAME, true);
 	cached_schema = get_namespace_oid(EXTENSION_NAME, true);

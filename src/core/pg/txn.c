@@ -236,7 +236,9 @@ txn_finish_writes(void)
 static void
 transaction_event(XactEvent event, void *arg)
 {
-	if (likely(!used) && !(event == XACT_EVENT_PRE_COMMIT && txn_is_replicating()))
+	if (likely(!used) &&
+		!((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) &&
+		  txn_is_replicating()))
 		return;
 
 	switch (event)
@@ -249,6 +251,7 @@ transaction_event(XactEvent event, void *arg)
 			while (pre_commit_actions(true))
 				AfterTriggerFireDeferred();
 			check_preparable();
+			TELL_LISTENERS(pre_prepare);
 			return;
 		case XACT_EVENT_COMMIT:
 		case XACT_EVENT_PARALLEL_COMMIT:

@@ -44,6 +44,8 @@ typedef struct TxnListener
 	void (*commit)(void);
 	void (*rollback)(SubTransactionId aborted);
 
+	/* In a transaction that is about to be prepared. */
+	void (*pre_prepare)(void);
 	/* First of all in a rollback: leaves whatever an error may have interrupted. */
 	void (*unwind)(void);
 	/* A subtransaction has committed. */

@@ -12,7 +12,8 @@
 #include "core/store/arena.h"
 #include "core/store/shmem.h"
 
-#define BUCKETS_PER_LINE 15
+/* What fits in 64 bytes, beside the lock and the count. */
+#define BUCKETS_PER_LINE (sizeof(slock_t) <= 2 ? 15 : 14)
 
 /* The lock is in the same cache line as its buckets. */
 typedef struct BucketLine

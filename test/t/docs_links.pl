@@ -43,7 +43,7 @@ sub citation_holds
 }
 
 my ($links, $citations) = (0, 0);
-for my $page ('README.md', glob 'docs/*.md examples/*/README.md')
+for my $page ('README.md', glob 'docs/*.md examples/*/README.md clients/*/README.md')
 {
 	my $prose = prose_of($page);
 	my @links = grep { !/^\w+:/ } $prose =~ /\][(]([^)\s]+)[)]/g;

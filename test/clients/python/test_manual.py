@@ -1,6 +1,9 @@
-"""The snippets in docs/orms.md are the code that the client tests run."""
+"""The manual's code in other languages than SQL is tested code."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,3 +25,18 @@ def test_snippets_are_tested_code(language):
     assert snippets
     for snippet in snippets:
         assert without_layout(snippet) in tested, snippet
+
+
+def test_the_readme_prints_what_it_shows(admin, direct, name):
+    page = (ROOT / "README.md").read_text()
+    sql, python = (
+        re.search(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)[1]
+        for language in ("sql", "python")
+    )
+    admin.execute(f'CREATE DATABASE "{name}"')
+    server = {"PGHOST": direct["host"], "PGPORT": direct["port"], "PGUSER": "postgres"}
+    package = {"PYTHONPATH": str(ROOT / "clients/python/src")}
+    options = {"env": os.environ | server | package | {"PGDATABASE": name}, "text": True}
+    subprocess.check_output(["psql", "-X", "--set=ON_ERROR_STOP=1"], input=sql, **options)
+    printed = subprocess.check_output([sys.executable, "-c", python], **options)
+    assert printed.splitlines() == re.findall(r"^# (.+)", python, re.MULTILINE) != []

@@ -108,6 +108,7 @@ extern int delete_lease_rows(Table *table, const LeaseId *id, int64 before);
 
 /* survivors.c.  This and the rest need nothing locked. */
 extern void survivors_init(void);
+extern Edition survivors_edition(void);
 extern bool survivors_may_exist(Scope scope);
 extern void survivors_forget(void);
 extern TimestampTz last_arrival(void);

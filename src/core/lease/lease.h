@@ -124,5 +124,6 @@ extern void ticket_end_unless_recorded(Partition *part, Ticket *ticket);
 
 /* survivors.c.  Cannot fail. */
 extern void note_arrival(void);
+extern void note_import_undone(void);
 
 #endif

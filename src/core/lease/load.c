@@ -17,7 +17,9 @@ typedef struct BookRef
 	CacheRef base;
 	bool damaged;
 	bool has_arrivals; /* imported rows that the book in memory lacks */
-	LeaseRow *rows; /* one for each id, by fence; a record comes before its tickets */
+	bool excludes_imports;
+	bool has_doubts; /* a lease's row may be an import's, which we cannot see yet */
+	LeaseRow *rows;	 /* one for each id, by fence; a record comes before its tickets */
 	int nrows;
 	int max_rows;
 } BookRef;
@@ -131,15 +133,23 @@ static bool
 end_if_deleted(Partition *part, void *link, void *arg)
 {
 	Lease *lease = record_of(Lease, book_link, link);
-	const BookRef *ref = arg;
+	BookRef *ref = arg;
 	LeaseRow wanted = {.id = lease->id, .kind = ROW_TICKET, .fence = lease->fence};
 
 	/* A row that committed after the edit may be newer than our reading. */
-	if (lease->length > 0 && lease->inserting == 0 &&
-		lease->edition != ref->base.edition &&
-		(ref->nrows == 0 ||
-		 !bsearch(&wanted, ref->rows, ref->nrows, sizeof(LeaseRow), compare_rows)))
-		ticket_end(part, lease->ticket, TICKET_LOST);
+	if (lease->length == 0 || lease->inserting > 0 ||
+		(int32) (lease->edition - ref->base.edition) >= 0 ||
+		(ref->nrows > 0 &&
+		 bsearch(&wanted, ref->rows, ref->nrows, sizeof(LeaseRow), compare_rows)))
+		return true;
+
+	if (lease->was_restored && !ref->excludes_imports)
+	{
+		ref->has_doubts = true;
+		lease->book->cached.edition = ref->base.edition - 1;
+		return false;
+	}
+	ticket_end(part, lease->ticket, TICKET_LOST);
 	return true;
 }
 
@@ -198,7 +208,9 @@ create_survivor(const BookRef *ref, const LeaseRow *row)
 		return NULL;
 	lease->is_record = row->kind == ROW_RECORD;
 	lease->slot = (int32) row->slot;
-	lease->edition = ref->base.edition;
+
+	/* An editor's own rows may yet roll back. */
+	lease->edition = ref->base.edition - table_is_being_edited(&lease_table);
 	lease->may_have_row = lease->was_restored = true;
 	lease_owe(part, lease);
 	return lease;
@@ -384,8 +396,7 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(scratch);
 	LoadResult result = LOAD_DONE;
-	bool excludes_imports = move_lock(LOCK_LEASES, ShareLock, false);
-	BookRef ref = {0};
+	BookRef ref = {.excludes_imports = move_lock(LOCK_LEASES, ShareLock, false)};
 	Book *book;
 
 	cache_ref_init(&ref.base, &type->cache, book_name(part->store, scope, id));
@@ -394,7 +405,7 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 	{
 		bool has_survivor = false;
 
-		ref.has_arrivals = false;
+		ref.has_arrivals = ref.has_doubts = false;
 		book = cache_lock(&ref.base);
 		ref.has_arrivals &= book != NULL;
 		if (book != NULL && book->loading)
@@ -414,10 +425,11 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 		}
 
 		/* An import may be replacing the rows that we have read. */
-		if ((has_survivor || ref.has_arrivals) && !excludes_imports)
+		if ((has_survivor || ref.has_arrivals || ref.has_doubts) &&
+			!ref.excludes_imports)
 		{
 			partition_unlock(part);
-			excludes_imports = move_lock(LOCK_LEASES, ShareLock, true);
+			ref.excludes_imports = move_lock(LOCK_LEASES, ShareLock, true);
 			ref.base.has_read = false;
 			continue;
 		}
@@ -440,7 +452,7 @@ load_book(Partition *part, Scope scope, const LeaseId *id)
 			!type->make_room())
 			break;
 	}
-	if (excludes_imports)
+	if (ref.excludes_imports)
 		move_unlock(LOCK_LEASES, ShareLock);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(scratch);

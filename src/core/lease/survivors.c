@@ -4,8 +4,8 @@
  *
  * A survivor is a ticket whose row was written before this server started, or was
  * imported.  Until a sweeper has loaded them all, a call looks in the table for the
- *name that it is about. After that, and until the table is edited, memory knows of
- *every row that counts.
+ * name that it is about.  After that, and until the table is edited, memory knows of
+ * every row that counts.
  */
 #include "postgres.h"
 
@@ -30,10 +30,18 @@ typedef struct SharedKnowledge
 	slock_t mutex;
 	Knowledge accounts[NUM_ACCOUNTS];
 	pg_atomic_uint64 last_arrival;
+	pg_atomic_uint32 nundone; /* imports that have rolled back, in all databases */
 } SharedKnowledge;
 
 static SharedKnowledge *shared;
 static Knowledge known;
+
+/* What is known holds while this stays the same. */
+Edition
+survivors_edition(void)
+{
+	return table_edition(&lease_table) + pg_atomic_read_u32(&shared->nundone);
+}
 
 /* Adds what others know to what we do, and the other way round. */
 static void
@@ -124,6 +132,13 @@ note_arrival(void)
 	pg_atomic_write_u64(&shared->last_arrival, GetCurrentTimestamp());
 }
 
+/* Its transaction may have loaded the leases, whose rows have now gone. */
+void
+note_import_undone(void)
+{
+	pg_atomic_fetch_add_u32(&shared->nundone, 1);
+}
+
 TimestampTz
 last_arrival(void)
 {
@@ -133,7 +148,7 @@ last_arrival(void)
 bool
 survivors_may_exist(Scope scope)
 {
-	Edition edition = table_edition(&lease_table);
+	Edition edition = survivors_edition();
 
 	if (likely(known.all_loaded && known.scope == scope && known.edition == edition))
 		return false;
@@ -161,7 +176,7 @@ note_all_loaded(Scope scope, Edition edition)
 int64
 recorded_id_limit(Scope scope)
 {
-	if (known.scope != scope || known.edition != table_edition(&lease_table))
+	if (known.scope != scope || known.edition != survivors_edition())
 		return 0;
 	pool_knowledge();
 	return known.id_limit;
@@ -183,6 +198,7 @@ set_up(void *memory, LWLockPadded *locks, void *arg)
 	shared = memset(memory, 0, sizeof(SharedKnowledge));
 	SpinLockInit(&shared->mutex);
 	pg_atomic_init_u64(&shared->last_arrival, 0);
+	pg_atomic_init_u32(&shared->nundone, 0);
 }
 
 void

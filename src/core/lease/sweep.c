@@ -177,7 +177,7 @@ load_rows(Pass *pass)
 static bool
 run_pass(Pass *pass)
 {
-	Edition edition = table_edition(&lease_table);
+	Edition edition = survivors_edition();
 
 	pass->next_lapse = NEVER;
 	pass->complete = true;

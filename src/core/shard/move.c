@@ -362,14 +362,22 @@ pre_commit(void)
 }
 
 static void
-roll_back(SubTransactionId aborted)
+end_transaction(void)
 {
-	id_limit_imported = 0;
-	if (aborted != TopSubTransactionId)
-		return;
 	owner_release_answers();
 	has_imported = false;
+	id_limit_imported = 0;
 	sweep_due = NEVER;
+}
+
+static void
+roll_back(SubTransactionId aborted)
+{
+	if (has_imported)
+		note_import_undone();
+	id_limit_imported = 0;
+	if (aborted == TopSubTransactionId)
+		end_transaction();
 }
 
 static void
@@ -380,7 +388,7 @@ commit(void)
 	if (has_imported)
 		note_arrival();
 	launcher_expect(MyDatabaseId, sweep_due);
-	roll_back(TopSubTransactionId);
+	end_transaction();
 }
 
 static bool

@@ -4,6 +4,7 @@ use warnings;
 
 use Morphreg::Lease qw(%DURABLE %NO_SWEEPER seat attach statuses lapse volatile_session);
 use Morphreg::Shard qw(start_shard take give_up export_of import_items arrive move);
+use Morphreg::Wait qw(wait_until);
 use Test::More;
 
 my $home = start_shard('home', %DURABLE);
@@ -192,6 +193,20 @@ subtest 'a purge waits for an import' => sub {
 	is($home->value(q{SELECT seq FROM chain_head('event', 'r')}), 1, 'and spares the rows that it found there');
 };
 
+subtest 'a tenant that is founded during a purge' => sub {
+	$home->run(
+		q{CREATE FUNCTION slow_to_tell(primitive text, name text) RETURNS boolean LANGUAGE sql
+        RETURN CASE WHEN owns(primitive, name) THEN true WHEN name <> 'f' THEN false ELSE pg_advisory_xact_lock(1) IS NULL END});
+	my $founder = take($home->session->run('BEGIN; SELECT pg_advisory_xact_lock(1)'), 'f')->run(q{SELECT pool_define('f', 1)});
+	my $ticket = seat($founder, 'f');
+	my $purger = $home->session->run(q{SET morphreg.owner_check = 'public.slow_to_tell'});
+
+	$purger->start('SELECT shard_purge()')->wait_until_blocked;
+	$founder->run('COMMIT');
+	$purger->collect_value;
+	is(statuses($home, $ticket), 'held', 'keeps its durable tickets');
+};
+
 subtest 'a holder that calls during the import' => sub {
 	my $ticket = attach(take($away, 'w'), 'w', q{state => '1'});
 
@@ -234,6 +249,46 @@ subtest 'items that come one commit at a time' => sub {
 	$away->run('SELECT shard_import($1)', $_)->run(q{SELECT pool_capacity('o')}) for @{$items};
 	is(statuses($away, @seats), 'held held held', 'join those that are in memory');
 	ok(!seat($away, 'o'), 'and count');
+};
+
+subtest 'an import that is used before it ends' => sub {
+	take($home, 'u')->run(q{SELECT pool_define('u', 2)});
+	my @tickets = (seat($home, 'u'), attach($home, 'u'));
+	my $items = export_of(give_up($home, 'u'));
+	my $mover = take($away->session, 'u');
+	my $loaded = q{SELECT (SELECT count(*) FROM pool_sessions WHERE identity = 'u') + (SELECT count(*) FROM instances WHERE key = 'u')};
+
+	is($away->value($loaded), 0, 'on a server that knows all its leases');
+	import_items($mover->run('BEGIN'), $items);
+	is(statuses($mover, @tickets), 'held pending', 'has its tickets');
+	$mover->run('ROLLBACK');
+	is($away->value($loaded), 0, 'which a rollback takes away');
+	is(statuses($away, @tickets), 'ended ended', 'for their holders too');
+
+	import_items($mover->run('BEGIN'), $items);
+	statuses($mover, @tickets);
+	$away->run('DELETE FROM leases WHERE false');
+	my $reader = $away->session->start($loaded);
+	wait_until('the reader waits or ends', sub { $reader->is_done || $away->value('SELECT pg_blocking_pids($1) <> $2', $reader->pid, '{}') });
+	$mover->run('COMMIT');
+	$reader->collect_value;
+	is(statuses($away, @tickets), 'held pending', 'but not a reader who cannot see their rows yet');
+};
+
+subtest 'a seat whose predecessor was left behind' => sub {
+	take($home, 'p')->run(q{SELECT pool_define('p', 2)});
+	my ($durable, $volatile) = (seat($home, 'p'), seat(volatile_session($home), 'p'));
+
+	move('p', $home, $away);
+	$away->run('SELECT pool_close($1)', $durable);
+	my @seats = map { seat($away, 'p') } 1 .. 2;
+	my $items = export_of(give_up($away, 'p'));
+
+	take($home, 'p');
+	$home->run('SELECT shard_import($1)', $_)->run('TABLE pool_sessions') for @{$items};
+	is(statuses($home, @seats, $durable, $volatile), 'held held ended ended', 'is held');
+	is_deeply($home->column(q{SELECT slot FROM pool_sessions WHERE identity = 'p' ORDER BY 1}), [ 1, 2 ], 'in its slot');
+	ok(!seat($home, 'p'), 'which nobody else gets');
 };
 
 subtest 'seats that do not fit in memory' => sub {

@@ -148,6 +148,10 @@ note_name(Partition *part, void *record, void *census)
 	return true;
 }
 
+/*
+ * Not by is_foreign(), which would remember.  Memory has names whose tenant is yet to
+ * commit, and a no about one of those does not hold for the rows that it then has.
+ */
 static void
 ask_about_name(void *arg)
 {
@@ -155,8 +159,8 @@ ask_about_name(void *arg)
 	Answer *answer = census->unasked;
 
 	if (answer != NULL)
-		answer->is_foreign = is_foreign(census->move, census->forgetter->store->name,
-										answer->name.bytes);
+		answer->is_foreign =
+			!owner_ask(census->forgetter->store->name, answer->name.bytes);
 	census->unasked = NULL;
 }
 
@@ -256,10 +260,12 @@ morphreg_shard_export(PG_FUNCTION_ARGS)
 	rows_begin(fcinfo);
 	leases_prepare(move.scope);
 	move.id_limit = ids_limit();
+
+	/* First, so that a leftover has left its slot before a successor is loaded. */
+	history_export_gone(&move);
 	foreach (cell, movers)
 		if (((Mover *) lfirst(cell))->export_all != NULL)
 			((Mover *) lfirst(cell))->export_all(&move);
-	history_export_gone(&move);
 	end_move(&move);
 	return (Datum) 0;
 }

@@ -272,6 +272,33 @@ subtest 'fences and ids keep rising' => sub {
 	$standby->stop;
 };
 
+subtest 'two databases of one cluster' => sub {
+	my ($one, $two) = map {
+		$old->run("CREATE DATABASE $_ TEMPLATE template0");
+		add_map($old->session(dbname => $_)->run('CREATE EXTENSION morphreg'))
+	} qw(one two);
+
+	take($one, 'd')->run(
+		q{SELECT pool_define('d', 1), chain_append('event', 'd', 'x');
+        SELECT idem_complete(ticket, '1') FROM idem_begin('k', namespace => 'd')});
+	my @held = (seat($one, 'd'), attach($one, 'd'));
+	my $seq = 1;
+
+	for my $purges (1, 0, 0, 1)
+	{
+		my $exported = export_of(give_up($one, 'd'));
+
+		take($two, 'd');
+		$two->run('SELECT shard_import($1)', $_) for reverse(@{$exported}), @{$exported};
+		$one->run('SELECT shard_purge()') if $purges;
+		is(statuses($two, @held), 'held pending', 'tickets work');
+		ok(!seat($two, 'd'), 'and count');
+		is($two->value(q{SELECT reply FROM idem_begin('k', namespace => 'd')}), 1, 'a key replays');
+		is($two->value(q{SELECT seq FROM chain_append('event', 'd', 'y')}), ++$seq, 'a chain goes on');
+		($one, $two) = ($two, $one);
+	}
+};
+
 subtest 'another encoding' => sub {
 	$old->run(q{CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0});
 	my $latin = add_map($old->session(dbname => 'latin')->run(q{SET client_encoding = 'UTF8'; CREATE EXTENSION morphreg}));

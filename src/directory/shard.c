@@ -13,6 +13,8 @@ static const Mover instance_mover;
 static bool
 is_valid(const LeaseRow *row)
 {
+	if (row->kind == ROW_TICKET)
+		return (row->flags & ~(ROLE_CREATOR | ROLE_HOST)) == 0;
 	return row->labels[NUM_LABELS].data == NULL;
 }
 

@@ -56,6 +56,12 @@ SELECT is_empty($$SELECT n, key, value, code
          try(sealed(item || jsonb_build_object(key, value))) AS code
     WHERE key NOT IN ('version', 'checksum') AND code NOT IN ('UNDO0', '22023', '22P02')$$,
     'no value does any harm');
+SELECT is(try(sealed(item || change::jsonb)), '22023', format('%s with %s', kind, change))
+FROM (VALUES ('session', format('{"id": "%s1"}', repeat('0', 31))), ('session', '{"fence": "9000000000000000"}'),
+             ('instance', '{"tickets": ""}'), ('instance', format('{"tickets": "%s:0:1"}', repeat('0', 32))),
+             ('instance', '{"tickets": "00030686517afe860000000000000001:0:1"}'),
+             ('instance', format('{"tickets": "%s:4:1"}', repeat('a', 32)))) AS changes (kind, change)
+JOIN items ON item ->> 'kind' = kind;
 SELECT is((SELECT count(*) FROM chain_records) + (SELECT count(*) FROM idem_receipts)
     + (SELECT count(*) FROM leases) + (SELECT count(*) FROM shard_history), 0::bigint, 'and nothing is left');
 
@@ -88,5 +94,13 @@ FROM (VALUES ('record', '{"hash": "00"}'), ('record', '{"content": "other"}'), (
              ('session', '{"name": "other"}'), ('instance', '{"name": "other"}')) AS changes (kind, change),
      LATERAL (SELECT item FROM items WHERE item ->> 'kind' = kind AND item ->> 'state' IS DISTINCT FROM 'in_flight'
               ORDER BY n LIMIT 1) AS first;
+
+SELECT is(try(sealed(i.item || jsonb_build_object('moves', '5', 'tickets', (s.item ->> 'id') || ':0:1'))), '23000',
+          'an instance cannot take the ticket of a session')
+FROM items i, items s WHERE i.item ->> 'kind' = 'instance' AND s.item ->> 'kind' = 'session';
+SELECT is(try(sealed(s.item || jsonb_build_object('moves', '5', 'id', i.item -> 'id', 'name', 'chat', 'branch', 'acme',
+                                                  'fence', '1'))), '23000', 'nor a session the rows of an instance')
+FROM items i, items s WHERE i.item ->> 'kind' = 'instance' AND s.item ->> 'kind' = 'session';
+SELECT is(array_agg(status), '{held, held, held}', 'and both go on') FROM watch(ARRAY[:'seat', :'host', :'follower']);
 
 SELECT * FROM finish();

@@ -14,12 +14,12 @@
 #include "core/lease/book.h"
 #include "core/shard/history.h"
 #include "core/shard/holding.h"
+#include "core/ticket/ids.h"
 
 /* A copy lapses after one lease, but not while its server is down. */
 #define COPIES_LAST (7 * USECS_PER_DAY)
 
 #define MAX_LENGTH (END_TIMESTAMP / 4)
-#define MAX_FENCE (INT64CONST(1) << 53)
 
 typedef struct Holding
 {
@@ -340,9 +340,15 @@ arriving_row(Bytes primitive, RowKind kind)
 					  .primitive = primitive};
 }
 
-/* "text" is hash:flags:length. */
+static bool
+is_reserved(const LeaseId *id)
+{
+	return lease_ids_equal(id, &ended_rows) || lease_ids_equal(id, &ids_rows);
+}
+
+/* "text" is hash:flags:length.  Memory finds a lease by the first half of its id. */
 static LeaseRow *
-parse_ticket(const LeaseRow *record, char *text)
+parse_ticket(const HoldingType *type, const LeaseRow *record, char *text)
 {
 	const size_t ndigits = (size_t) 2 * UUID_LEN;
 	LeaseRow *row = palloc(sizeof(LeaseRow));
@@ -357,7 +363,8 @@ parse_ticket(const LeaseRow *record, char *text)
 	if (*text == ':')
 		row->length = strtoi64(text + 1, &text, 10);
 	if (*text != '\0' || row->length < 1 || row->length > MAX_LENGTH ||
-		lease_ids_equal(&row->id, &record->id))
+		memcmp(&row->id, &record->id, sizeof(int64)) == 0 || is_reserved(&row->id) ||
+		!type->is_valid(row))
 		report_bad_member("tickets");
 	return row;
 }
@@ -371,7 +378,9 @@ parse_holding(const HoldingType *type, const ShardItem *item)
 	LeaseName name = {0};
 
 	row->id = item_id(item);
-	row->fence = item_int(item, "fence", 1, MAX_FENCE);
+	if (is_reserved(&row->id))
+		report_bad_member("id");
+	row->fence = item_int(item, "fence", 1, ids_peek() - 1); /* or we would draw it */
 	row->flags = item_int(item, "flags", 0, PG_INT32_MAX);
 	row->since = item_time(item, "since");
 	for (int i = 0; i < NUM_ROW_LABELS; i++)
@@ -390,7 +399,9 @@ parse_holding(const HoldingType *type, const ShardItem *item)
 		for (char *text =
 				 strtok_r(bytes_to_cstring(item_text(item, "tickets")), " ", &rest);
 			 text != NULL; text = strtok_r(NULL, " ", &rest))
-			holding.tickets = lappend(holding.tickets, parse_ticket(row, text));
+			holding.tickets = lappend(holding.tickets, parse_ticket(type, row, text));
+		if (holding.tickets == NIL)
+			report_bad_member("tickets");
 	}
 	else
 	{
@@ -414,6 +425,22 @@ open_for_import(Table *table)
 	own_table_open(table, &lease_table, RowExclusiveLock);
 }
 
+/* Are the rows with its id those of something else? */
+static bool
+id_is_taken(Table *table, const LeaseRow *row)
+{
+	bool damaged = false;
+	LeaseRow ours;
+
+	if (!lease_rows_merge(table, &row->id, &ours, &damaged))
+		return false;
+
+	/* A record that was private at first may still have that for a parent. */
+	return ours.kind != row->kind || !bytes_equal(ours.name, row->name) ||
+		   !bytes_equal(ours.key, row->key) ||
+		   (row->kind == ROW_TICKET && !lease_ids_equal(&ours.parent, &row->parent));
+}
+
 /* Returns a sentence if the holding may not be brought in. */
 static const char *
 replace_holding(const HoldingType *type, const Holding *holding, Descent descent)
@@ -421,6 +448,7 @@ replace_holding(const HoldingType *type, const Holding *holding, Descent descent
 	const LeaseRow *row = &holding->row;
 	const char *obstacle = NULL;
 	bool damaged = false;
+	bool is_taken;
 	bool exists;
 	LeaseRow ours;
 	ListCell *cell;
@@ -428,8 +456,10 @@ replace_holding(const HoldingType *type, const Holding *holding, Descent descent
 
 	open_for_import(&table);
 	exists = lease_rows_merge(&table, &row->id, &ours, &damaged);
-	if (exists &&
-		!(bytes_equal(ours.name, row->name) && bytes_equal(ours.key, row->key)))
+	is_taken = id_is_taken(&table, row);
+	foreach (cell, holding->tickets)
+		is_taken |= id_is_taken(&table, lfirst(cell));
+	if (is_taken)
 		obstacle = "Its id is in use here, under another name.";
 	else if ((!exists || descent == ITEM_RETURNS) &&
 			 (obstacle = type->make_way(current_scope(), row)) == NULL)

@@ -273,10 +273,8 @@ subtest 'fences and ids keep rising' => sub {
 };
 
 subtest 'two databases of one cluster' => sub {
-	my ($one, $two) = map {
-		$old->run("CREATE DATABASE $_ TEMPLATE template0");
-		add_map($old->session(dbname => $_)->run('CREATE EXTENSION morphreg'))
-	} qw(one two);
+	$old->run("CREATE DATABASE $_ TEMPLATE template0") for qw(one two);
+	my ($one, $two) = map { add_map($old->session(dbname => $_)->run('CREATE EXTENSION morphreg')) } qw(one two);
 
 	take($one, 'd')->run(
 		q{SELECT pool_define('d', 1), chain_append('event', 'd', 'x');

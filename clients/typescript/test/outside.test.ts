@@ -25,9 +25,10 @@ onEachDriver('runOutside', ({ clientFor }) => {
 
   test('after an error, only recover can say what happened', async (t) => {
     const [key, client] = [randomUUID(), clientFor(t)];
-    const options = { lease: 3600, wait: 60 };
+    const options = { lease: 3600, wait: 60, kind: 'charge' };
     await assert.rejects(client.runOutside(key, crash, options), /hang up/);
     await assert.rejects(client.runOutside(key, never, options), Abandoned);
+    assert.equal(await value(admin, 'SELECT kind FROM morphreg.idem_unresolved WHERE key = $1', key), 'charge');
     await assert.rejects(client.runOutside(key, never, { ...options, recover: crash }), /hang up/);
     await assert.rejects(
       client.runOutside<unknown>(key, never, { ...options, recover: () => undefined }),

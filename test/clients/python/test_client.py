@@ -405,6 +405,21 @@ def test_recover_finds_out_what_happened(client, name, found):
     assert result == Result("found" if found else 3, replayed=False)
 
 
+@pytest.mark.parametrize("kind", ["charge", None])
+def test_the_person_on_call_finds_the_kind(client, db, admin, name, kind):
+    listed = "SELECT kind, attempt FROM morphreg.idem_unresolved WHERE key = %s"
+    for bad in ("k" * 1025, "\0", 7):
+        with pytest.raises(morphreg.InvalidArgument):
+            client.run_outside(name, pytest.fail, kind=bad)
+    fails = raising(OSError())
+    for attempt in (1, 2):
+        with pytest.raises(OSError):
+            client.run_outside(name, fails, recover=fails, kind=kind, wait=PATIENCE)
+        assert wait_for(lambda: admin.execute(listed, [name]).fetchone()) == (kind, attempt)
+    morphreg.run_once(db, name, lambda _: 1, namespace="once", kind=kind)
+    assert value(admin, "SELECT kind FROM morphreg.idem_lookup(%s, 'once')", name) == kind
+
+
 def test_an_inner_not_done_does_not_free_the_outer_key(client, admin, name):
     with pytest.raises(morphreg.NotDone):
         client.run_outside(

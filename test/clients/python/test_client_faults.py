@@ -31,13 +31,14 @@ def test_a_lost_message_leaks_no_room(client, proxy, admin, pool, what, words):
 
 
 @pytest.mark.parametrize("what", LOSSES)
-@pytest.mark.parametrize("words", ["idem_begin", "COMMIT", "idem_complete"])
-def test_a_lost_message_runs_outside_work_once(client, proxy, name, what, words):
+@pytest.mark.parametrize("words", ["idem_begin", "idem_release", "COMMIT", "idem_complete"])
+def test_a_lost_message_runs_outside_work_once(client, proxy, admin, name, what, words):
     runs = []
     proxy.lose(what, words)
-    result = client.run_outside(name, lambda _: runs.append(1) or "paid", lease=3600)
+    result = client.run_outside(name, lambda _: runs.append(1) or "paid", kind="pay", lease=3600)
     assert (result, runs, proxy.struck.is_set()) == (Result("paid", replayed=False), [1], True)
     assert client.run_outside(name, pytest.fail) == Result("paid", replayed=True)
+    assert value(admin, "SELECT kind FROM morphreg.idem_lookup(%s)", name) == "pay"
 
 
 @pytest.mark.parametrize("what", ["request", "reply"])

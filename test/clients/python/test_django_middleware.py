@@ -149,7 +149,7 @@ def test_the_settings_reach_the_key(site, admin):
     site.respond = lambda _request: HttpResponse(headers={"X-Order": "7"})
     with override_settings(MORPHREG_IDEMPOTENCY=options):
         assert site.send().headers["X-Order"] == site.send().headers["X-Order"]
-    ttl = "SELECT ttl = '9 days' FROM morphreg.idem_receipts WHERE namespace = %s"
+    ttl = "SELECT ttl = '9 days' AND kind = 'http' FROM morphreg.idem_receipts WHERE namespace = %s"
     assert value(admin, ttl, site.name)
 
 

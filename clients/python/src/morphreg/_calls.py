@@ -24,16 +24,23 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 async def begin_once(
-    conn: Database, key: str, fingerprint: object, namespace: str, ttl: float | None, wait: float
+    conn: Database,
+    key: str,
+    fingerprint: object,
+    namespace: str,
+    kind: str | None,
+    ttl: float | None,
+    wait: float,
 ) -> Secret | Result:
     """The ticket to answer with, or else the answer."""
     # retry is safe because a dead attempt's writes were rolled back with it.
     [(outcome, ticket, reply, error)] = await conn.rows(
         "SELECT outcome, ticket, reply::text, error FROM morphreg.idem_begin(%s::text, %s::text,"
-        " %s::text, retry => true, ttl => %s::interval, wait => %s::interval)",
+        " %s::text, %s::text, retry => true, ttl => %s::interval, wait => %s::interval)",
         key,
         to_text(fingerprint),
         namespace,
+        kind,
         None if ttl is None else interval("ttl", ttl),
         interval("wait", wait),
     )
@@ -52,6 +59,7 @@ async def run_once(
     *,
     fingerprint: object = None,
     namespace: str = "",
+    kind: str | None = None,
     ttl: float | None = None,
     wait: float = 0,
 ) -> Result:
@@ -61,7 +69,7 @@ async def run_once(
     known with another fingerprint. If `work` raises, its writes are undone and the next call runs.
     """
     async with conn.atomic():
-        begun = await begin_once(conn, id_text("key", key), fingerprint, namespace, ttl, wait)
+        begun = await begin_once(conn, id_text("key", key), fingerprint, namespace, kind, ttl, wait)
         if isinstance(begun, Result):
             return begun
         reply = to_json(await call(work, conn.given, blocking=conn.blocking))

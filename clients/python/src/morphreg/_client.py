@@ -23,6 +23,7 @@ from morphreg._values import (
     from_json,
     id_text,
     interval,
+    label,
     seconds,
     to_json,
     to_text,
@@ -306,6 +307,7 @@ class AsyncClient:
         recover: Callable[[Attempt], Any] | None = None,
         fingerprint: object = None,
         namespace: str = "",
+        kind: str | None = None,
         ttl: float = WEEK,
         lease: float = LEASE,
         wait: float = 0,
@@ -320,6 +322,7 @@ class AsyncClient:
             id_text("key", key),
             namespace,
             to_text(fingerprint),
+            label("kind", kind),
             seconds("lease", lease, SHORTEST_LEASE),
             interval("ttl", ttl),
             seconds("wait", wait),
@@ -329,13 +332,12 @@ class AsyncClient:
         async with self._claim(f"the key {job.key!r}", procedure, None) as claim:
             if isinstance(begun := claim.ready.result(), Result):
                 return begun
-            number, in_doubt = begun
-            attempt = Attempt(claim, job.key, number)
+            attempt = Attempt(claim, job.key, begun)
             failure: BaseException | None = None
             try:
                 async with self._telling(claim):
                     claim.entered = True
-                    job.reply = to_json(await self._answer(attempt, work, recover, in_doubt))
+                    job.reply = to_json(await self._answer(attempt, work, recover))
             except Failed as error:
                 job.error, failure = str(error), error
             except NotDone as error:
@@ -352,9 +354,8 @@ class AsyncClient:
         attempt: Attempt,
         work: Callable[[Attempt], Any],
         recover: Callable[[Attempt], Any] | None,
-        in_doubt: bool,
     ) -> Any:
-        if in_doubt:
+        if attempt.number > 1:
             if recover is None:
                 raise Abandoned(f"the key {attempt.key!r} was abandoned")
             try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from psycopg.rows import TupleRow
 
@@ -21,6 +21,7 @@ from morphreg._values import LONGEST, Result, Secret, repeat
 
 CLOSE = "SELECT morphreg.pool_close(%s::text)"
 RELEASE = "SELECT morphreg.instance_release(%s::text)"
+RELEASE_KEY = "SELECT morphreg.idem_release(%s::text)"
 
 
 async def _take(
@@ -233,6 +234,7 @@ class Outside:
     key: str
     namespace: str
     fingerprint: str | None
+    kind: str | None
     lease: float
     ttl: timedelta
     wait: float
@@ -242,16 +244,24 @@ class Outside:
     not_done: bool = False
 
 
+class _Begun(NamedTuple):
+    ticket: Secret | None
+    attempt: int
+    outcome: str
+    reply: str | None
+    error: str | None
+
+
 async def run_outside(engine: Engine, claim: Claim, *, job: Outside) -> Result | None:
     begun = await _reserve(engine, claim, job)
     if isinstance(begun, Result):
         return begun
-    ticket, attempt, in_doubt = begun
+    ticket, attempt = begun
     engine.keeper.keep(ticket)
     try:
         if not await _await_turn(engine, claim, ticket, None, True):
             raise LeaseLost(f"lost {claim.name} before the work began")
-        await engine.lend(claim, ticket, (attempt, in_doubt))
+        await engine.lend(claim, ticket, attempt)
     finally:
         try:
             if job.reply is not None:
@@ -259,8 +269,8 @@ async def run_outside(engine: Engine, claim: Claim, *, job: Outside) -> Result |
             elif job.error is not None:
                 sql = "SELECT morphreg.idem_fail(%s::text, %s::text)"
                 await engine.call(sql, ticket.text, job.error)
-            elif job.not_done or not (claim.entered or in_doubt):
-                await engine.call("SELECT morphreg.idem_release(%s::text)", ticket.text)
+            elif job.not_done or (attempt == 1 and not claim.entered):
+                await engine.call(RELEASE_KEY, ticket.text)
             else:
                 await _abandon(engine, ticket)
         except (InvalidArgument, LimitExceeded):
@@ -271,33 +281,53 @@ async def run_outside(engine: Engine, claim: Claim, *, job: Outside) -> Result |
     return None
 
 
-async def _reserve(engine: Engine, claim: Claim, job: Outside) -> tuple[Ticket, int, bool] | Result:
-    """Commit an attempt, and say whether one before it may have done the work."""
-    # The label lets us know a try of our own whose connection broke, and which so did nothing.
-    label = f"run_outside {secrets.token_hex(8)}"
-    harmless = 0  # attempts up to this one are known to be such
+async def _reserve(engine: Engine, claim: Claim, job: Outside) -> tuple[Ticket, int] | Result:
+    """Commit an attempt. Its number is 1 unless one before it may have done the work."""
+    # A key is begun at once, so a try whose connection breaks leaves it abandoned. Until the commit
+    # its kind is this label, by which we know such a try for our own, and for one that did nothing.
+    label = f"not started {secrets.token_hex(8)}"
+    lookup = "SELECT state, kind, attempt FROM morphreg.idem_lookup(%s::text, %s::text)"
     deadline = time.monotonic() + job.wait
     pause = 0.01
 
-    async def once(check: Callable[[], None]) -> tuple[Ticket | None, list[Any]]:
+    async def begin(kind: str | None, *, retry: bool = False) -> _Begun:
+        [(text, *row)] = await engine.calls.rows(
+            "SELECT ticket, attempt, outcome, reply::text, error FROM morphreg.idem_begin("
+            "%s::text, %s::text, %s::text, %s::text, retry => %s::boolean,"
+            " lease => %s::interval, ttl => %s::interval)" + IMPATIENTLY,
+            job.key,
+            job.fingerprint,
+            job.namespace,
+            kind,
+            retry,
+            timedelta(seconds=job.lease),
+            job.ttl,
+        )
+        return _Begun(text and Secret(text), *row)
+
+    async def take() -> tuple[_Begun, bool]:
+        """Also says whether a try of our own, which is not over yet, is in the way."""
+        begun = await begin(label)
+        is_clean = True
+        if begun.outcome in ("busy", "abandoned"):
+            found = await engine.calls.rows(lookup, job.key, job.namespace)
+            is_ours = bool(found) and found[0][1:] == (label, 1)
+            if begun.outcome == "busy" or not (is_ours or job.recovers):
+                return begun, is_ours
+            begun = await begin(None if is_ours else job.kind, retry=True)
+            is_clean = is_ours and begun.attempt <= 2
+        if begun.ticket is not None and is_clean:
+            await engine.calls.rows(RELEASE_KEY, begun.ticket)
+            begun = await begin(job.kind)
+        return begun, False
+
+    async def once(check: Callable[[], None]) -> tuple[Ticket | None, _Begun, bool]:
         ticket = None
         try:
             async with engine.transaction(check) as sent:
-                [(text, *row)] = await engine.calls.rows(
-                    "SELECT ticket, attempt, outcome, reply::text, error FROM morphreg.idem_begin("
-                    "%s::text, %s::text, %s::text, %s::text, retry => %s::boolean,"
-                    " lease => %s::interval, ttl => %s::interval)" + IMPATIENTLY,
-                    job.key,
-                    job.fingerprint,
-                    job.namespace,
-                    label,
-                    job.recovers or harmless > 0,
-                    timedelta(seconds=job.lease),
-                    job.ttl,
-                )
-                if text is not None:
-                    text = Secret(text)
-                    ticket = Ticket(text, claim, job.lease, sent, "held", is_key=True)
+                begun, is_ours = await take()
+                if begun.ticket is not None:
+                    ticket = Ticket(begun.ticket, claim, job.lease, sent, "held", is_key=True)
         except Unavailable:
             if ticket is None:
                 raise
@@ -307,28 +337,16 @@ async def _reserve(engine: Engine, claim: Claim, job: Outside) -> tuple[Ticket, 
             if await engine.call(sql, ticket.text, timedelta(seconds=job.lease)) != [(True,)]:
                 raise
             ticket.confirm(sent)
-        return ticket, row
+        return ticket, begun, is_ours
 
     while True:
-        ticket, (attempt, outcome, reply, error) = await engine.retrying(once, claim)
+        ticket, begun, is_ours = await engine.retrying(once, claim)
         if ticket is not None:
-            return ticket, attempt, attempt > harmless + 1
-        if outcome in ("busy", "abandoned"):
-            rows = await engine.call(
-                "SELECT state, kind, attempt FROM morphreg.idem_lookup(%s::text, %s::text)",
-                job.key,
-                job.namespace,
-                claim=claim,
-            )
-            if rows == [("abandoned", label, harmless + 1)]:
-                harmless += 1
-                continue
-            is_ours = rows and rows[0][:2] == ("in_flight", label)
-            if is_ours or (outcome == "busy" and time.monotonic() < deadline):
-                pause = min(2 * pause, 0.25)
-                await claim.sleep(pause)
-                continue
-        return repeat(job.key, outcome, reply, error)
+            return ticket, begun.attempt
+        if not (is_ours or (begun.outcome == "busy" and time.monotonic() < deadline)):
+            return repeat(job.key, begun.outcome, begun.reply, begun.error)
+        pause = min(2 * pause, 0.25)
+        await claim.sleep(pause)
 
 
 async def _complete(engine: Engine, job: Outside, ticket: Ticket, attempt: int) -> None:

@@ -12,6 +12,7 @@ from morphreg._errors import Abandoned, Busy, Error, Failed, InvalidArgument, Mi
 Id = str | int | UUID
 
 LONGEST = 365_000 * 86_400.0
+LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,17 @@ def id_text(name: str, value: Id) -> str:
     if not isinstance(value, Id):
         raise InvalidArgument(f"{name} must be a str, an int or a UUID")
     return value if isinstance(value, str) else str(value)
+
+
+def label(name: str, value: str | None) -> str | None:
+    """For text that the server would refuse only after it has taken something."""
+    if value is None:
+        return None
+    if not isinstance(value, str) or not value.isprintable():
+        raise InvalidArgument(f"{name} must be a str of printable characters")
+    if not 0 < len(value.encode()) <= LONGEST_NAME:
+        raise InvalidArgument(f"{name} must have 1 to {LONGEST_NAME} bytes")
+    return value
 
 
 def count(name: str, value: int) -> int:

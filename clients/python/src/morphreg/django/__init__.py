@@ -134,7 +134,7 @@ class IdempotencyMiddleware:
         with transaction.atomic(using=self._alias):
             database = run(Database.of(connections[self._alias], blocking=True))
             try:
-                begun = run(begin_once(database, key, digest, namespace, self._ttl, 0))
+                begun = run(begin_once(database, key, digest, namespace, "http", self._ttl, 0))
             except Busy:
                 return problem(
                     HTTPStatus.CONFLICT,

@@ -293,6 +293,34 @@ def test_a_cancelled_wait_gives_its_units_back(admin, name):
     asyncio.run(main())
 
 
+def test_cancelled_waits_do_not_raise_the_limit(admin, name):
+    """Returned units go to the back of the server's line, on top of what is reserved there."""
+
+    def spent():
+        debt = value(admin, "SELECT reset_after FROM morphreg.rates WHERE key = %s", name)
+        return round(debt / YEAR * 100)
+
+    async def main():
+        async with morphreg.AsyncClient(call_timeout=PATIENCE) as client:
+
+            def take(**options):
+                return asyncio.create_task(client.wait_for_rate(name, 100, YEAR, **options))
+
+            await take(cost=100)
+            sleepers = [take(cost=cost) for cost in (10, 20, 30)]
+            await asyncio.to_thread(wait_for, lambda: spent() > 100)
+            for timeout in (0, 0.05):
+                with pytest.raises(morphreg.Timeout):
+                    await take(timeout=timeout)
+            assert spent() == 110
+            for leaving, left in ((sleepers[:2], 130), (sleepers[2:], 100)):
+                for sleeper in reversed(leaving):
+                    sleeper.cancel()
+                await asyncio.to_thread(wait_for, lambda left=left: spent() == left)
+
+    asyncio.run(main())
+
+
 def attachments(admin, key):
     return value(admin, "SELECT attachments FROM morphreg.instance_lookup('t', %s)", key)
 

@@ -289,7 +289,8 @@ class AsyncClient:
     ) -> AsyncPermit:
         """Take `cost` of `limit` units a `period`, and sleep until they may be spent.
 
-        If that would take longer than `timeout`, takes nothing and raises Timeout at once.
+        Tasks take a key's units in turn. One whose units would come after `timeout` takes nothing
+        and raises Timeout, as soon as its turn has come.
         """
         bucket = procedures.Bucket(key, limit, interval("period", period), burst)
         procedure = partial(

@@ -5,6 +5,7 @@ import selectors
 import socket
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
@@ -67,6 +68,7 @@ class Engine:
         self.keeper = Keeper(*self._links)
         self._taking = asyncio.Lock()
         self._claims: dict[asyncio.Task[Any], Claim] = {}
+        self._lines: dict[str, OrderedDict[Claim, None]] = {}
         self._stop = asyncio.Event()
 
         self._lock = threading.Lock()  # guards these three
@@ -200,6 +202,23 @@ class Engine:
         """Takers line up here first, so that giving back never waits behind more than one."""
         async with self._taking, self.calls.use(check=check):
             yield
+
+    @asynccontextmanager
+    async def in_line(self, name: str, claim: Claim) -> AsyncIterator[None]:
+        """One claim at a time for each name, in order. One that is no longer wanted steps out."""
+        line = self._lines.setdefault(name, OrderedDict())
+        line[claim] = None
+        try:
+            while next(iter(line)) is not claim:
+                claim.check_wanted()
+                await claim.pause()
+            yield
+        finally:
+            del line[claim]
+            if line:
+                next(iter(line)).wake()
+            else:
+                del self._lines[name]
 
     @asynccontextmanager
     async def transaction(self, check: Callable[[], None]) -> AsyncIterator[float]:

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from psycopg.rows import TupleRow
 
-from morphreg._claim import Claim, Ticket
+from morphreg._claim import Claim, Ticket, Unwanted
 from morphreg._engine import Engine
 from morphreg._errors import Busy, InvalidArgument, LeaseLost, LimitExceeded, Timeout, Unavailable
 from morphreg._keeper import RETRY
@@ -186,22 +186,27 @@ async def wait_for_rate(
                 timedelta(seconds=max(deadline - time.monotonic(), 0)),
             )
 
-    [(allowed, delay)] = await engine.retrying(once, claim)
-    if delay is None:
-        raise InvalidArgument(f"a cost of {cost} is more than {claim.name} can ever hold")
-    if not allowed:
-        raise Timeout(f"{claim.name} would need {delay:.3f} seconds more than the timeout")
-    if claim.timer is not None:
-        claim.timer.cancel()
-    try:
-        await claim.sleep(delay)
-        claim.check_wanted()
-        claim.ready.set_result(None)
-        while not claim.left:
-            await claim.pause()
-    finally:
-        if not claim.entered:
+    # Only the first of our tasks reserves. Returned units are handed out at the back of the server's
+    # line, on top of those reserved there, so a wave of cancellations would double the rate.
+    async with nullcontext() if timeout == 0 else engine.in_line(bucket.key, claim):
+        [(allowed, delay)] = await engine.retrying(once, claim)
+        if delay is None:
+            raise InvalidArgument(f"a cost of {cost} is more than {claim.name} can ever hold")
+        if not allowed:
+            raise Timeout(f"{claim.name} would need {delay:.3f} seconds more than the timeout")
+        if claim.timer is not None:
+            claim.timer.cancel()
+        try:
+            await claim.sleep(delay)
+            claim.check_wanted()
+        except Unwanted:
             await adjust(engine, claim, bucket=bucket, cost=-cost)
+            raise
+    claim.ready.set_result(None)
+    while not claim.left:
+        await claim.pause()
+    if not claim.entered:
+        await adjust(engine, claim, bucket=bucket, cost=-cost)
 
 
 async def adjust(engine: Engine, claim: Claim, *, bucket: Bucket, cost: int) -> None:

@@ -69,29 +69,29 @@ suite('servers', { concurrency: true, timeout: 120_000 }, () => {
 
   test('a ticket that the server refuses spoils no other, and is not tried again', async (t) => {
     const { address, admin } = await Server.start(t);
-    // As an owner check would, for queued requests and for leases of 6 seconds.
     await admin.query(`
-      ALTER FUNCTION morphreg.renew RENAME TO real_renew;
-      CREATE FUNCTION morphreg.renew(ticket text, lease interval) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
-        IF lease = '6 s' THEN RAISE SQLSTATE 'MR002'; END IF;
-        RETURN morphreg.real_renew(ticket, lease);
-      END $$;
-      ALTER FUNCTION morphreg.watch RENAME TO real_watch;
-      CREATE FUNCTION morphreg.watch(tickets text[], seen text[], wait interval)
-      RETURNS TABLE (n bigint, status text, fence bigint) LANGUAGE plpgsql AS $$ BEGIN
-        IF 'queued' = ANY (seen) THEN RAISE SQLSTATE 'MR002'; END IF;
-        RETURN QUERY SELECT * FROM morphreg.real_watch(tickets, seen, wait);
-      END $$`);
+      CREATE TABLE moved (name text);
+      CREATE FUNCTION owns(primitive text, name text) RETURNS boolean LANGUAGE sql
+      RETURN NOT EXISTS (SELECT FROM public.moved WHERE moved.name = $2)`);
+    await admin.query(`ALTER DATABASE postgres SET morphreg.owner_check = 'public.owns'`);
     const check = async (driver: Driver) => {
-      const [identity, client] = [await definePool(4, admin), clientOf(t, driver, false, [address])];
-      const hold = (lease: number) => enter<Lease>((block) => client.hold(identity, block, { lease }));
-      const [before, refused, after, evicted] = await Promise.all([hold(120), hold(6), hold(120), hold(120)]);
-      await assert.rejects(client.hold(identity, never, { weight: 5 }), WrongShard);
-      await query(admin, 'SELECT morphreg.pool_evict($1, $2)', identity, evicted.handle.fence);
+      const [stays, moves, namespace] = [await definePool(3, admin), await definePool(1, admin), randomUUID()];
+      const client = clientOf(t, driver, false, [address]);
+      const hold = (identity: string) => enter<Lease>((block) => client.hold(identity, block, { lease: 120 }));
+      const [before, refused, after, evicted] = await Promise.all([hold(stays), hold(moves), hold(stays), hold(stays)]);
+      const waiter = later(client.hold(moves, never));
+      await until(() => queued(moves, admin));
+      // A key is not watched, so only the heartbeat finds out about it.
+      const charge = await enter<Attempt>((block) => client.runOutside('key', block, { namespace, lease: 9 }));
+      await query(admin, 'INSERT INTO moved VALUES ($1), ($2)', moves, namespace);
+
+      const misrouted = (error: unknown) => error instanceof LeaseLost && error.cause instanceof WrongShard;
+      for (const { done } of [refused, charge]) await assert.rejects(done, misrouted);
+      for (const call of [waiter, later(client.hold(moves, never))]) await assert.rejects(call, WrongShard);
+      await query(admin, 'SELECT morphreg.pool_evict($1, $2)', stays, evicted.handle.fence);
       await assert.rejects(evicted.done, LeaseLost);
-      await assert.rejects(refused.done, (error) => error instanceof LeaseLost && error.cause instanceof WrongShard);
       const renewed = `morphreg.pool_sessions WHERE identity = $1 AND expires_at > since + '121 s'`;
-      await until(async () => (await count(admin, renewed, identity)) === 2);
+      await until(async () => (await count(admin, renewed, stays)) === 2);
       await Promise.all([before.leave(), after.leave()]);
     };
     await Promise.all(DRIVERS.map(check));

@@ -31,7 +31,7 @@ const evict = (identity: string, { fence }: Lease) =>
 onEachDriver('hold', ({ driver, pool, clientFor }) => {
   test('many tasks keep the limit, on three connections', async (t) => {
     const [identity, proxy] = [await definePool(3), await Proxy.start(t)];
-    const client = clientFor(t, {}, proxy.address);
+    const client = clientFor(t, { responseTimeout: 60 }, proxy.address);
     const { signal } = new AbortController();
     const warnings: Error[] = [];
     process.once('warning', (warning) => warnings.push(warning));
@@ -45,7 +45,7 @@ onEachDriver('hold', ({ driver, pool, clientFor }) => {
       await turn();
       inside--;
     };
-    await Promise.all(Array.from({ length: 60 }, () => client.hold(identity, work, { signal })));
+    await Promise.all(Array.from({ length: 60 }, () => client.hold(identity, work, { signal, lease: 300 })));
     assert.deepEqual([most, fences.size, warnings], [3, 60, []]);
     assert.ok(connections <= 3);
     await until(async () => (await holders(identity)) === 0);
@@ -187,7 +187,8 @@ onEachDriver('hold', ({ driver, pool, clientFor }) => {
     const [identity, proxy] = [await definePool(1), await Proxy.start(t)];
     const seen: unknown[] = [];
     const client = clientFor(t, { onError: (error) => seen.push(error) }, proxy.address);
-    const { handle, done } = await holding(client, identity);
+    // So long that the heartbeat never connects.
+    const { handle, done } = await holding(client, identity, { lease: 3600 });
     const ticket = /"ticket":"([^"]+)"/.exec(proxy.received)?.[1];
     assert.ok(ticket);
     proxy.cut = { after: '', request: ticket };

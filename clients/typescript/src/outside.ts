@@ -83,7 +83,9 @@ export function runOutside<T>(
       try {
         const reply = await recover(attempt);
         // A search that found nothing must neither pass for a charge nor cause a second one.
-        if (reply === undefined) throw new InvalidArgument('recover must return the answer or null, or throw NotDone');
+        if (reply === undefined || reply === null) {
+          throw new InvalidArgument('recover must throw NotDone, or return more than null or undefined');
+        }
         return { reply, replayed: true };
       } catch (error) {
         if (!saysNotDone(error)) throw error;

@@ -30,13 +30,12 @@ onEachDriver('runOutside', ({ clientFor }) => {
     await assert.rejects(client.runOutside(key, never, options), Abandoned);
     assert.equal(await value(admin, 'SELECT kind FROM morphreg.idem_unresolved WHERE key = $1', key), 'charge');
     await assert.rejects(client.runOutside(key, never, { ...options, recover: crash }), /hang up/);
-    await assert.rejects(
-      client.runOutside<unknown>(key, never, { ...options, recover: () => undefined }),
-      InvalidArgument,
-    );
+    for (const recover of [() => undefined, () => null]) {
+      await assert.rejects(client.runOutside<unknown>(key, never, { ...options, recover }), InvalidArgument);
+    }
     await assert.rejects(client.runOutside(key, crash, { ...options, recover: notDone }), /hang up/);
     const found = await client.runOutside<number>(key, never, { ...options, recover: ({ attempt }) => attempt });
-    assert.deepEqual(found, { reply: 5, replayed: true });
+    assert.deepEqual(found, { reply: 6, replayed: true });
     assert.deepEqual(await client.runOutside(key, never), found);
   });
 

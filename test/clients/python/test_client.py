@@ -393,7 +393,7 @@ def test_outside_work_runs_once_and_is_remembered_for_long(client, admin, name):
     assert client.run_outside(name, pytest.fail) == Result(["ch", 2**70], replayed=True)
     with pytest.raises(morphreg.Mismatch):
         client.run_outside(name, pytest.fail, fingerprint="other")
-    kept = "SELECT expires_at > now() + '6 days' FROM morphreg.idem_lookup(%s)"
+    kept = "SELECT expires_at > now() + '29 days' FROM morphreg.idem_lookup(%s)"
     assert value(admin, kept, name)
 
 
@@ -428,9 +428,11 @@ def test_recover_finds_out_what_happened(client, name, found):
         client.run_outside(name, raising(OSError()), recover=pytest.fail, **options)
     with pytest.raises(KeyError):
         client.run_outside(name, pytest.fail, recover=raising(KeyError()), **options)
+    with pytest.raises(morphreg.InvalidArgument, match="NotDone"):
+        client.run_outside(name, pytest.fail, recover=lambda _: None, **options)
     recover = (lambda _: "found") if found else raising(morphreg.NotDone())
     result = client.run_outside(name, lambda attempt: attempt.number, recover=recover, **options)
-    assert result == Result("found" if found else 3, replayed=False)
+    assert result == Result("found" if found else 4, replayed=found)
 
 
 @pytest.mark.parametrize("kind", ["charge", None])

@@ -14,7 +14,15 @@ from morphreg import _procedures as procedures
 from morphreg._claim import Claim, Ticket
 from morphreg._database import Database, call
 from morphreg._engine import Engine, Procedure, Settings
-from morphreg._errors import Abandoned, Failed, HostGone, LeaseLost, NotDone, WrongState
+from morphreg._errors import (
+    Abandoned,
+    Failed,
+    HostGone,
+    InvalidArgument,
+    LeaseLost,
+    NotDone,
+    WrongState,
+)
 from morphreg._link import split_hosts
 from morphreg._values import (
     Id,
@@ -31,7 +39,7 @@ from morphreg._values import (
 
 LEASE = 30.0
 SHORTEST_LEASE = 0.5
-WEEK = 7 * 86_400.0
+DAY = 86_400.0
 
 # How long a task that leaves waits to hear that its ticket is back. That goes on without it.
 LINGER = 1.0
@@ -204,7 +212,7 @@ class AsyncClient:
         self._settings = Settings(
             split_hosts(conninfo),
             durable,
-            min(seconds("call_timeout", call_timeout, 0.1), WEEK),
+            min(seconds("call_timeout", call_timeout, 0.1), 7 * DAY),
             seconds("patience", patience, 0.1),
         )
         # A forked child keeps its parent's engine untouched: to close it would close the parent's.
@@ -309,7 +317,7 @@ class AsyncClient:
         fingerprint: object = None,
         namespace: str = "",
         kind: str | None = None,
-        ttl: float = WEEK,
+        ttl: float = 30 * DAY,
         lease: float = LEASE,
         wait: float = 0,
     ) -> Result:
@@ -338,7 +346,8 @@ class AsyncClient:
             try:
                 async with self._telling(claim):
                     claim.entered = True
-                    job.reply = to_json(await self._answer(attempt, work, recover))
+                    answer = await self._answer(attempt, work, recover)
+                    job.reply = to_json(answer.reply)
             except Failed as error:
                 job.error, failure = str(error), error
             except NotDone as error:
@@ -348,24 +357,29 @@ class AsyncClient:
             await self._wait(claim.finished)
             if failure := claim.failure or failure:
                 raise failure
-        return Result(from_json(job.reply), replayed=False)
+        return Result(from_json(job.reply), answer.replayed)
 
     async def _answer(
         self,
         attempt: Attempt,
         work: Callable[[Attempt], Any],
         recover: Callable[[Attempt], Any] | None,
-    ) -> Any:
+    ) -> Result:
         if attempt.number > 1:
             if recover is None:
                 raise Abandoned(f"the key {attempt.key!r} was abandoned")
             try:
-                return await call(recover, attempt, blocking=self._blocking)
+                found = await call(recover, attempt, blocking=self._blocking)
             except NotDone as error:
                 if error._heard:
                     raise
+            else:
+                # A search that found nothing must neither pass for a charge nor cause a second one.
+                if found is None:
+                    raise InvalidArgument("recover must raise NotDone, or return more than None")
+                return Result(found, replayed=True)
             attempt.check()
-        return await call(work, attempt, blocking=self._blocking)
+        return Result(await call(work, attempt, blocking=self._blocking), replayed=False)
 
     @property
     def _engine(self) -> Engine:

@@ -17,7 +17,7 @@ LONGEST_NAME = 1024
 
 @dataclass(frozen=True)
 class Result:
-    """A key's answer, and whether an earlier call gave it."""
+    """A key's answer, and whether an earlier attempt did the work."""
 
     reply: Any
     replayed: bool

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import morphreg
 import psycopg
 import pytest
+from morphreg import _claim, _keeper
 from network import Proxy, Server
 from support import Program
 
@@ -47,6 +48,13 @@ def pool(admin, name):
 def client():
     with morphreg.Client() as each:
         yield each
+
+
+@pytest.fixture
+def quick_heartbeat(monkeypatch):
+    """Renews the default lease twice a second: a short lease would be lost on a busy machine."""
+    for module in (_claim, _keeper):
+        monkeypatch.setattr(module, "RENEW_AT", 1 / 60)
 
 
 @pytest.fixture

@@ -105,9 +105,10 @@ def test_cancelling_at_any_moment_leaks_nothing(admin, pool):
     asyncio.run(main())
 
 
+@pytest.mark.usefixtures("quick_heartbeat")
 def test_a_blocked_event_loop_does_not_stop_the_heartbeat(admin, pool):
     async def main():
-        async with morphreg.AsyncClient() as client, client.hold(pool, lease=3):
+        async with morphreg.AsyncClient() as client, client.hold(pool):
             await_renewals(admin, pool)
 
     asyncio.run(main())
@@ -500,6 +501,7 @@ def test_cancelled_outside_work_is_abandoned(admin, name):
     asyncio.run(main())
 
 
+@pytest.mark.usefixtures("quick_heartbeat")
 def test_a_locked_key_holds_up_neither_renewals_nor_calls(client, db, admin, pool, threads):
     locked, released = threading.Event(), threading.Event()
 
@@ -519,10 +521,10 @@ def test_a_locked_key_holds_up_neither_renewals_nor_calls(client, db, admin, poo
         wait_for(lambda: ends.add(value(admin, lapses, f"{pool}-next")) or len(ends) > 2)
         assert state(admin, f"{pool}-next") == "in_flight"
 
-    answering = threads.submit(client.run_outside, pool, stuck, lease=3)
+    answering = threads.submit(client.run_outside, pool, stuck)
     assert locked.wait(PATIENCE)
-    with client.hold(pool, lease=3):
-        client.run_outside(f"{pool}-next", neighbour, lease=3)
+    with client.hold(pool):
+        client.run_outside(f"{pool}-next", neighbour)
     assert not answering.done()
     released.set()
     assert answering.result(PATIENCE).reply is True

@@ -59,12 +59,14 @@ def test_a_lost_reply_leaves_one_host(client, proxy, admin, name, words):
     assert proxy.struck.is_set()
 
 
-def test_units_are_not_given_back_twice(client, proxy, admin, name):
-    permit = client.wait_for_rate(name, 100, 10**9, cost=90)
+def test_units_are_not_given_back_twice(proxy, admin, name):
     taken = "SELECT remaining FROM morphreg.rates WHERE key = %s"
-    before = value(admin, taken, name)
-    proxy.lose("reply", "rate_adjust")
-    permit.settle(60)
+    # After a slow answer, a client with less patience would take the units twice.
+    with morphreg.Client(proxy.conninfo, call_timeout=PATIENCE) as client:
+        permit = client.wait_for_rate(name, 100, 10**9, cost=90)
+        before = value(admin, taken, name)
+        proxy.lose("reply", "rate_adjust")
+        permit.settle(60)
     assert (value(admin, taken, name), proxy.struck.is_set()) == (before + 30, True)
 
 
@@ -83,9 +85,10 @@ def test_a_task_that_is_cut_off_is_told_by_its_own_clock(proxy, pool, caplog):
     assert str(ticket) not in caplog.text
 
 
+@pytest.mark.usefixtures("quick_heartbeat")
 def test_hung_connections_are_replaced(client, proxy, admin, pool, threads):
     lapses = "SELECT expires_at FROM morphreg.pool_sessions WHERE identity = %s"
-    with client.hold(pool, lease=4):
+    with client.hold(pool):
         waiter = threads.submit(enter, client.hold(pool))
         wait_for(lambda: proxy.accepted >= 3 and load(admin, pool) == (1, 1))
         proxy.freeze(new_too=False)
@@ -167,17 +170,16 @@ CREATE FUNCTION public.owns(primitive text, name text) RETURNS boolean LANGUAGE 
 """
 
 
+@pytest.mark.usefixtures("quick_heartbeat")
 def test_a_misrouted_ticket_does_not_spoil_the_others(new_server, threads):
     server = new_server()
-    if not server.sql("SELECT 1 FROM pg_settings WHERE name = 'morphreg.owner_check'"):
-        pytest.skip("this server has no morphreg.owner_check")
     server.sql(OWNER_CHECK)
     server.set("morphreg.owner_check", "public.owns")
     server.sql("SELECT morphreg.pool_define('stays', 4), morphreg.pool_define('moves', 1)")
     with morphreg.Client(server.conninfo) as client, ExitStack() as stack:
         for _ in range(4):
-            stack.enter_context(client.hold("stays", lease=4))
-        with pytest.raises(morphreg.LeaseLost) as caught, client.hold("moves", lease=4) as lease:
+            stack.enter_context(client.hold("stays"))
+        with pytest.raises(morphreg.LeaseLost) as caught, client.hold("moves") as lease:
             waiter = threads.submit(enter, client.hold("moves"))
             wait_for(lambda: server.sql("SELECT waiting FROM morphreg.pool_capacity('moves')"))
             server.sql("INSERT INTO moved VALUES ('moves')")
@@ -191,6 +193,7 @@ def test_a_misrouted_ticket_does_not_spoil_the_others(new_server, threads):
         wait_for(lambda: server.sql(lapses) > before)
 
 
+@pytest.mark.usefixtures("quick_heartbeat")
 def test_keys_that_wait_for_a_standby_do_not_starve_other_renewals(new_server, threads):
     server = new_server()
     server.sql("SELECT morphreg.pool_define('gpu', 1)")
@@ -202,8 +205,8 @@ def test_keys_that_wait_for_a_standby_do_not_starve_other_renewals(new_server, t
 
     stalled = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
     lapses = "SELECT expires_at FROM morphreg.pool_sessions"
-    with morphreg.Client(server.conninfo) as client, client.hold("gpu", lease=3) as lease:
-        keys = [threads.submit(client.run_outside, key, work, lease=5) for key in range(20)]
+    with morphreg.Client(server.conninfo, call_timeout=0.5) as client, client.hold("gpu") as lease:
+        keys = [threads.submit(client.run_outside, key, work) for key in range(20)]
         working.wait(PATIENCE)
         server.set("synchronous_standby_names", "absent")
         wait_for(lambda: server.sql(stalled))

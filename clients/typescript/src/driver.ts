@@ -5,8 +5,9 @@
  * transforms that an application has given it, play no part.
  */
 
-import { fromDriver, InvalidArgument, needsReconnect, WrongState } from './errors.js';
+import { fromDriver, InvalidArgument, needsReconnect, Unavailable, WrongState } from './errors.js';
 import { decode } from './json.js';
+import { deferred, sleep } from './time.js';
 
 /** A node-postgres Pool, Client or PoolClient. */
 export interface NodePostgres {
@@ -101,7 +102,22 @@ export function isPool(conn: Connection): boolean {
   return totalCount !== undefined || (begin !== undefined && savepoint === undefined);
 }
 
+/*
+ * postgres.js 3 lets a transaction that has lost its connection go on sending. That ends the process, or, once the
+ * connection has been opened again, reaches someone else's transaction. So we note which of ours are over.
+ */
+const scopes = new WeakMap<Connection, () => boolean>();
+
+export function isCutOff(tx: Connection): boolean {
+  return scopes.get(tx)?.() ?? false;
+}
+
+export function cutOff(): Unavailable {
+  return new Unavailable('the transaction has ended, or has lost its connection');
+}
+
 async function send(conn: Connection, text: string, values: unknown[] = []): Promise<unknown[][]> {
+  if (isCutOff(conn)) throw cutOff();
   try {
     // Neither call names a prepared statement, so both pass through a transaction pooler.
     if (isPostgresJs(conn)) return (await conn.unsafe(text, [...values] as never[]).values()) as unknown[][];
@@ -147,12 +163,28 @@ const TRANSACTION: Bracket = ['BEGIN', 'COMMIT', 'ROLLBACK'];
 const SAVEPOINT: Bracket = ['SAVEPOINT morphreg', 'RELEASE morphreg', 'ROLLBACK TO morphreg; RELEASE morphreg'];
 
 /** Runs `body` in postgres.js's `begin` or `savepoint`, and keeps the body's own error as it is. */
-async function scoped<T>(scope: Scope, body: (tx: Connection) => Promise<T>): Promise<T> {
+async function scoped<T>(scope: Scope, body: (tx: Connection) => Promise<T>, outer?: Connection): Promise<T> {
   let running: Promise<T> | undefined;
-  try {
+  let over = false;
+  const isOver = () => over || (outer !== undefined && isCutOff(outer));
+  const ending = deferred<never>();
+
+  const run = async (tx: Connection) => {
+    scopes.set(tx, isOver);
+    // After a failure, a socket that is broken has yet to report that it is closed.
+    await (running = body(tx)).catch(() => sleep(0.001));
+    // To return would have postgres.js send COMMIT or ROLLBACK.
+    if (isOver()) {
+      ending.reject(cutOff());
+      await deferred().promise;
+    }
     // In a box, because postgres.js takes an array for a list of queries.
-    return (await scope(async (tx) => ({ result: await (running = body(tx)) }))).result;
+    return { result: await running };
+  };
+  try {
+    return (await Promise.race([scope(run), ending.promise])).result;
   } catch (error) {
+    over = true;
     const failure = fromDriver(error);
     // It gives up when the connection is lost, though the body may still be running.
     await running;
@@ -195,5 +227,5 @@ export async function atomically<T>(conn: Connection, body: (tx: Connection) => 
   if (!(await open.finally(() => opening.delete(conn)))) return transaction(conn, body);
 
   const { savepoint } = conn as unknown as Shapes;
-  return savepoint ? scoped(savepoint, body) : bracket(conn, SAVEPOINT, () => body(conn));
+  return savepoint ? scoped(savepoint, body, conn) : bracket(conn, SAVEPOINT, () => body(conn));
 }

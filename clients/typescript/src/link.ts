@@ -19,6 +19,7 @@ interface PgClient extends NodePostgres {
 }
 
 interface Sql extends PostgresJs {
+  options?: object;
   end(options: { timeout: number }): Promise<void>;
 }
 
@@ -59,6 +60,8 @@ export class Session {
     this.#conn = conn;
     this.#settings = settingsQuery(settings);
     if (isPostgresJs(conn)) {
+      // We have no use for the types, and version 3 ends the process if its query for them fails.
+      Reflect.set(conn.options ?? {}, 'fetch_types', false);
       // It connects at its first query.
       this.ready = rows(conn, { text: 'SELECT', values: [] });
     } else {

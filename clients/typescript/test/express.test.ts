@@ -17,7 +17,7 @@ import { InvalidArgument, WrongState, type Connection } from 'morphreg';
 import { idempotency, type IdempotencyOptions } from 'morphreg/express';
 import multer from 'multer';
 import { FormDigester, MultipartDigester } from '../dist/express/body.js';
-import { admin, count, makeTable, onEachDriver, query, value, type Pool } from './support/drivers.js';
+import { admin, count, DRIVERS, makeTable, onEachDriver, query, value, type Fixture, type Pool } from './support/drivers.js';
 import { Proxy } from './support/proxy.js';
 import { gate, later, until } from './support/waiting.js';
 
@@ -57,7 +57,7 @@ function multipart(boundary: string, file: Buffer, name = 'a.bin'): Sent {
 const sha256 = (bytes: Buffer) => createHash('sha256').update(bytes).digest('hex');
 
 for (const [version, express] of Object.entries({ 'Express 5': express5, 'Express 4': express4 })) {
-  onEachDriver(version, ({ driver, pool }) => {
+  const tests = ({ driver, pool }: Fixture) => {
     async function serve(
       t: TestContext,
       handler: (context: Context) => unknown,
@@ -294,6 +294,23 @@ for (const [version, express] of Object.entries({ 'Express 5': express5, 'Expres
       assert.deepEqual([(await send()).replayed, await orders()], [true, 1]);
     });
 
+    test('a handler whose connection is lost can write no more, and the process goes on', async (t) => {
+      const proxy = await Proxy.start(t);
+      const shaky = driver.pool(proxy.address);
+      t.after(() => shaky.end());
+      const handler = async (context: Context) => {
+        if (context.req.get('cut')) {
+          proxy.cut = { after: '', request: 'INSERT' };
+          await assert.rejects(context.order());
+          await until(() => proxy.pairs.size === 0);
+        }
+        await created(context);
+      };
+      const { send, resend, orders } = await serve(t, handler, { pool: shaky });
+      assert.ok(((await send({ headers: { cut: 'yes' } })).status ?? 0) >= 500);
+      assert.deepEqual([(await resend()).status, await orders()], [201, 1]);
+    });
+
     test('5xx is undone, a refusal commits but is not kept, and other errors replay', async (t) => {
       const { send, orders } = await serve(t, async ({ req, res, order }) => {
         await order();
@@ -396,7 +413,9 @@ for (const [version, express] of Object.entries({ 'Express 5': express5, 'Expres
       await followUp;
       assert.equal(await orders(), 1);
     });
-  });
+  };
+  // The version of Express has no bearing on the driver.
+  onEachDriver(version, tests, express === express5 ? DRIVERS : DRIVERS.slice(0, 1));
 }
 
 test('a digest does not depend on where the chunks end', () => {

@@ -5,7 +5,7 @@ import { STATUS_CODES, type OutgoingHttpHeaders } from 'node:http';
 import { promisify } from 'node:util';
 import { brotliDecompress, unzip } from 'node:zlib';
 import type { NextFunction, Request, RequestHandler, Response } from 'express';
-import { isPool, row, transaction, type Connection, type Id, type Transaction } from '../driver.js';
+import { cutOff, isCutOff, isPool, row, transaction, type Connection, type Id, type Transaction } from '../driver.js';
 import { InvalidArgument, MorphregError, needsReconnect, WrongState } from '../errors.js';
 import { encode } from '../json.js';
 import { begin, complete, release, type Begun } from '../keys.js';
@@ -154,15 +154,17 @@ export function idempotency<Pool extends Connection>(options: IdempotencyOptions
     held: HeldResponse,
     digest: BodyDigest,
   ) {
-    let cutOff = false;
+    let givenUp = false;
     const current = (): Connection => {
       // Its writes would commit without the key, and the client's retry would make them again.
-      if (cutOff) throw new WrongState("the request's transaction was rolled back, because its response never ended");
-      return held.answered ? pool : tx;
+      if (givenUp) throw new WrongState("the request's transaction was rolled back, because its response never ended");
+      if (held.answered) return pool;
+      if (isCutOff(tx)) throw cutOff();
+      return tx;
     };
     handles.set(req, forwarding(current));
     next();
-    const ended = await held.ended.finally(() => (cutOff = !held.answered));
+    const ended = await held.ended.finally(() => (givenUp = !held.answered));
     if (!ended || held.status >= 500) throw new RollBack();
 
     try {

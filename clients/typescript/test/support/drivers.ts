@@ -4,7 +4,8 @@ import { randomUUID } from 'node:crypto';
 import { after, suite, type TestContext } from 'node:test';
 import { Client, type ClientOptions, type Connect, type Connection } from 'morphreg';
 import pg from 'pg';
-import postgres from 'postgres';
+import postgres4 from 'postgres';
+import postgres3 from 'postgres3';
 
 export interface Address {
   host?: string | undefined;
@@ -51,32 +52,41 @@ const nodePostgres: Driver = {
   },
 };
 
-function openSql(max: number, addresses: Address[]): postgres.Sql {
-  const [first = {}, ...others] = addresses;
-  const options = { max, prepare: false, onnotice: () => undefined };
-  if (others.length === 0) return postgres({ ...first, ...options });
-  const hosts = addresses.map(({ host = '', port = 0 }) => `${host}:${port}`).join();
-  return postgres(`postgres://${first.user ?? ''}@${hosts}/postgres`, { ...options, target_session_attrs: 'primary' });
+type Sql = postgres4.Sql;
+
+function postgresJs(version: 3 | 4): Driver {
+  const postgres = version === 3 ? (postgres3 as unknown as typeof postgres4) : postgres4;
+  const options = { prepare: false, onnotice: () => undefined };
+  return {
+    name: `postgres.js ${version}`,
+    pool(address) {
+      const sql = postgres({ ...address, ...options, max: 4 });
+      // Without a timeout, version 3 waits for ever for a connection that broke during a query.
+      const end = sql.end.bind(sql);
+      return Object.assign(sql, { end: () => end({ timeout: 0 }) });
+    },
+    connect:
+      (...addresses) =>
+      (failures) => {
+        if (version === 3 || addresses.length < 2) {
+          return postgres({ ...addresses[failures % addresses.length], ...options, max: 1 });
+        }
+        const hosts = addresses.map(({ host = '', port = 0 }) => `${host}:${port}`).join();
+        const url = `postgres://${addresses[0]?.user ?? ''}@${hosts}/postgres`;
+        return postgres(url, { ...options, max: 1, target_session_attrs: 'primary' });
+      },
+    begin: async (pool, body) => (await (pool as Sql).begin(async (tx) => ({ result: await body(tx) }))).result,
+    async reserve(pool, body) {
+      const reserved = await (pool as Sql).reserve();
+      return body(reserved).finally(() => reserved.release());
+    },
+  };
 }
 
-const postgresJs: Driver = {
-  name: 'postgres.js',
-  pool: (address = {}) => openSql(4, [address]),
-  connect:
-    (...addresses) =>
-    () =>
-      openSql(1, addresses),
-  begin: async (pool, body) => (await (pool as postgres.Sql).begin(async (tx) => ({ result: await body(tx) }))).result,
-  async reserve(pool, body) {
-    const reserved = await (pool as postgres.Sql).reserve();
-    return body(reserved).finally(() => reserved.release());
-  },
-};
-
-export const DRIVERS = [nodePostgres, postgresJs];
+export const DRIVERS = [nodePostgres, postgresJs(3), postgresJs(4)];
 
 export async function query(conn: Connection, text: string, ...values: (string | number)[]): Promise<Row[]> {
-  if (typeof conn === 'function') return [...(await (conn as postgres.Sql).unsafe<Row[]>(text, values))];
+  if (typeof conn === 'function') return [...(await (conn as Sql).unsafe<Row[]>(text, values))];
   return (await (conn as pg.Pool).query<Row>(text, values)).rows;
 }
 
@@ -120,10 +130,10 @@ export interface Fixture {
 }
 
 /** The drivers run side by side, and each one's tests in turn. */
-export function onEachDriver(name: string, tests: (fixture: Fixture) => void): void {
+export function onEachDriver(name: string, tests: (fixture: Fixture) => void, drivers = DRIVERS): void {
   suite(name, { concurrency: true }, () => {
-    for (const driver of DRIVERS) {
-      suite(driver.name, { concurrency: false, timeout: 120_000 }, () => {
+    for (const driver of drivers) {
+      suite(driver.name, { concurrency: false, timeout: 300_000 }, () => {
         const pool = driver.pool();
         after(() => pool.end());
         tests({

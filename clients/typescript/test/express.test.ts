@@ -194,6 +194,24 @@ for (const [version, express] of Object.entries({ 'Express 5': express5, 'Expres
         }
       });
 
+      test(`with the parsers ${place} it, the order of a form counts only among fields of one name`, async (t) => {
+        const { send } = await serve(t, created, { [place]: [express.urlencoded({ extended: true }), multer().any()] });
+        const encoded = (form: string): Sent => ({ type: 'application/x-www-form-urlencoded', body: form });
+        const parts = (form: string, n: number, label: string): Sent => {
+          const part = ([name, text]: [string, string]) =>
+            `--b${n}\r\nContent-Disposition: form-data; name="${name}"${label}\r\n\r\n${text}\r\n`;
+          const body = `${Array.from(new URLSearchParams(form), part).join('')}--b${n}--${'\r\n'.repeat(n % 2)}`;
+          return { type: `multipart/form-data; boundary=b${n}`, body };
+        };
+        const forms = ['a=x&b=1&b=2', 'b=1&a=x&b=2', 'a=x&b=2&b=1', 'c=x&b=1&b=2', 'a=x&b=1'];
+        const ways = ['', '; filename="f"'].map((label) => forms.map((form, n) => parts(form, n, label)));
+        for (const requests of [forms.map(encoded), ...ways]) {
+          const [key, statuses] = [randomUUID(), [] as unknown[]];
+          for (const sent of requests) statuses.push((await send({ ...sent, key })).status);
+          assert.deepEqual(statuses, [201, 201, 422, 422, 422]);
+        }
+      });
+
       test(`with multer ${place} it, a large upload replays whatever its boundary`, async (t) => {
         const file = randomBytes(3 << 20);
         const uploaders = [
@@ -223,6 +241,26 @@ for (const [version, express] of Object.entries({ 'Express 5': express5, 'Expres
       const blind = await serve(t, created, { before: [swallow] });
       assert.equal((await blind.send()).status, 500);
       assert.match(String(blind.errors[0]), /put it before/);
+    });
+
+    test('a parser gets the body that arrived while the key was begun, whoever else listens', async (t) => {
+      const copies = new WeakMap<Request, string>();
+      const copy: RequestHandler = (req, _res, next) => {
+        req.on('data', (chunk) => copies.set(req, (copies.get(req) ?? '') + String(chunk)));
+        next();
+      };
+      const caller = async (req: Request) => {
+        await until(() => req.complete);
+        return req.get('user');
+      };
+      const echo = ({ req, res }: Context) => res.json([req.body, copies.get(req)]);
+      for (const before of [[], [copy]]) {
+        const { send } = await serve(t, echo, { caller, before, after: [express.json()] });
+        const body = '{"a":1}';
+        const { text } = await send({ body, key: [] });
+        for (const sent of [{ body }, { body, user: null }]) assert.equal((await send(sent)).text, text);
+        assert.deepEqual([(await send({ body })).replayed, (await send({ body: '{}' })).status], [true, 422]);
+      }
     });
 
     test('an upload that breaks off is not the answer', async (t) => {

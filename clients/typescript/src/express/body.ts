@@ -18,11 +18,52 @@ interface Digester {
 
 const sha256 = (): Hash => createHash('sha256');
 
+/** How much of a field's start is searched for its name, and how many names are told apart. */
+const HEAD = 4096;
+const MOST_NAMES = 10_000;
+
+/** A digest of a form's fields, whose order counts only among those of one name. */
+class Fields {
+  readonly #name: RegExp;
+  readonly #padding: RegExp;
+  readonly #byName = new Map<string, Hash>();
+  #field = sha256();
+  #head = '';
+
+  /** `name` finds a field's name in its head, and `padding` matches what is no field. */
+  constructor(name: RegExp, padding: RegExp) {
+    this.#name = name;
+    this.#padding = padding;
+  }
+
+  add(bytes: Buffer): this {
+    this.#field.update(bytes);
+    this.#head += bytes.toString('latin1', 0, HEAD - this.#head.length);
+    return this;
+  }
+
+  endField(): void {
+    const head = this.#head;
+    if (head === '') return;
+    const digest = this.#field.digest();
+    [this.#field, this.#head] = [sha256(), ''];
+    if (head.length < HEAD && this.#padding.test(head)) return;
+    let name = this.#name.exec(head)?.[1]?.slice(0, 200) ?? '';
+    if (!this.#byName.has(name) && this.#byName.size >= MOST_NAMES) name = '';
+    this.#byName.set(name, (this.#byName.get(name) ?? sha256()).update(digest));
+  }
+
+  digest(): string {
+    this.endField();
+    const digests = Array.from(this.#byName.values(), (hash) => hash.digest('hex'));
+    return sha256().update(digests.sort().join('')).digest('hex');
+  }
+}
+
 /** Hashes what lies between the delimiters, so that the boundary plays no part. */
 export class MultipartDigester implements Digester {
   readonly #delimiter: Buffer;
-  readonly #parts = sha256();
-  #part = sha256();
+  readonly #fields = new Fields(/; ?name="?([^"\r\n;]*)/i, /^(--)?\s*$/);
   /** What may be the start of a delimiter. The first one need not follow a line break. */
   #tail = Buffer.from('\r\n');
 
@@ -33,22 +74,21 @@ export class MultipartDigester implements Digester {
   update(chunk: Buffer): void {
     let rest = Buffer.concat([this.#tail, chunk]);
     for (let end; (end = rest.indexOf(this.#delimiter)) >= 0; rest = rest.subarray(end + this.#delimiter.length)) {
-      this.#parts.update(this.#part.update(rest.subarray(0, end)).digest());
-      this.#part = sha256();
+      this.#fields.add(rest.subarray(0, end)).endField();
     }
     const safe = Math.max(rest.length - this.#delimiter.length + 1, 0);
-    this.#part.update(rest.subarray(0, safe));
+    this.#fields.add(rest.subarray(0, safe));
     this.#tail = rest.subarray(safe);
   }
 
   digest(): string {
-    return this.#parts.update(this.#part.update(this.#tail).digest()).digest('hex');
+    return this.#fields.add(this.#tail).digest();
   }
 }
 
 /** Hashes a URL-encoded form's names and values, however they are escaped. */
 export class FormDigester implements Digester {
-  readonly #hash = sha256();
+  readonly #fields = new Fields(/^([^=]*)/, /^$/);
   #tail = '';
 
   update(chunk: Buffer): void {
@@ -59,7 +99,7 @@ export class FormDigester implements Digester {
 
   digest(): string {
     this.#add(this.#tail);
-    return this.#hash.digest('hex');
+    return this.#fields.digest();
   }
 
   #add(text: string): void {
@@ -67,7 +107,10 @@ export class FormDigester implements Digester {
       const character = match === '+' ? ' ' : String.fromCharCode(parseInt(hex ?? '25', 16));
       return '%&='.includes(character) ? encodeURIComponent(character) : character;
     });
-    this.#hash.update(plain, 'latin1');
+    for (const [n, piece] of plain.split('&').entries()) {
+      if (n > 0) this.#fields.endField();
+      this.#fields.add(Buffer.from(piece, 'latin1'));
+    }
   }
 }
 
@@ -90,25 +133,41 @@ function digesterFor(req: Request): Digester {
 function listenIn(req: Request): BodyDigest {
   const digester = digesterFor(req);
   const whole = deferred<boolean>();
-  if (req.readableLength > 0) {
-    const arrived = req.read() as Buffer | string;
-    digester.update(typeof arrived === 'string' ? Buffer.from(arrived, req.readableEncoding ?? 'utf8') : arrived);
-    req.unshift(arrived, req.readableEncoding ?? undefined);
-  }
-  if (req.complete || req.destroyed) whole.resolve(req.complete);
+  const bytesOf = (chunk: Buffer | string) =>
+    typeof chunk === 'string' ? Buffer.from(chunk, req.readableEncoding ?? 'utf8') : chunk;
+  if (req.destroyed) whole.resolve(req.complete);
   req.once('close', () => whole.resolve(false));
 
-  const push = req.push.bind(req);
-  req.push = (chunk: Buffer | null, encoding) => {
-    if (chunk === null) whole.resolve(true);
-    else digester.update(chunk);
-    return push(chunk, encoding);
-  };
+  // To read what has arrived and put it back would show it twice to one who listens already.
+  const isShared = req.listenerCount('data') > 0;
+  if (isShared) {
+    req.on('data', (chunk: Buffer | string) => digester.update(bytesOf(chunk))).once('end', () => whole.resolve(true));
+  } else {
+    if (req.readableLength > 0) {
+      const arrived = req.read() as Buffer | string;
+      digester.update(bytesOf(arrived));
+      req.unshift(arrived, req.readableEncoding ?? undefined);
+    }
+    if (req.complete) whole.resolve(true);
+    const push = req.push.bind(req);
+    req.push = (chunk: Buffer | null, encoding) => {
+      if (chunk === null) whole.resolve(true);
+      else digester.update(chunk);
+      return push(chunk, encoding);
+    };
+  }
 
   return async () => {
-    if (req.listenerCount('data') + req.listenerCount('readable') === 0) req.resume();
+    if (isShared || req.listenerCount('data') + req.listenerCount('readable') === 0) req.resume();
     return (await whole.promise) ? digester.digest('hex') : undefined;
   };
+}
+
+/** Stops a body that something has set flowing, which a later parser would miss. Returns what lets it go on. */
+export function holdBody(req: Request): () => void {
+  if (!req.readableFlowing || req.readableDidRead) return () => undefined;
+  req.pause();
+  return () => req.resume();
 }
 
 /** What multer says of an upload. */
@@ -128,6 +187,8 @@ function isEmptyObject(body: unknown): boolean {
   return typeof body === 'object' && !Buffer.isBuffer(body) && Object.keys(body ?? {}).length === 0;
 }
 
+const compare = (a = '', b = ''): number => Number(a > b) - Number(a < b);
+
 async function digestParsed(req: Request): Promise<string> {
   const { body, file, files } = req as { body?: unknown; file?: Upload; files?: Record<string, Upload | Upload[]> };
   const uploads = [file ?? [], ...Object.values(files ?? {})].flat();
@@ -135,9 +196,13 @@ async function digestParsed(req: Request): Promise<string> {
   const missing = body === undefined || (isEmptyObject(body) && !req.is(['json', '+json', 'urlencoded']));
   if (missing && uploads.length === 0 && req.readableDidRead) throw unreadable('a body that is not in req.body');
 
+  const isForm = typeof body === 'object' && !Buffer.isBuffer(body) && req.is(['urlencoded', 'multipart']);
+  const fields = isForm ? Object.entries(body ?? {}).sort(([a], [b]) => compare(a, b)) : body;
+  uploads.sort((a, b) => compare(a.fieldname, b.fieldname));
+
   const parts = [
     sha256()
-      .update(Buffer.isBuffer(body) ? body : encode(body))
+      .update(Buffer.isBuffer(body) ? body : encode(fields))
       .digest('hex'),
   ];
   for (const { fieldname, originalname, mimetype, buffer, path } of uploads) {

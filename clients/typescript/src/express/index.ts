@@ -10,7 +10,7 @@ import { InvalidArgument, MorphregError, needsReconnect, WrongState } from '../e
 import { encode } from '../json.js';
 import { begin, complete, release, type Begun } from '../keys.js';
 import { atMost, notNegative, positive } from '../time.js';
-import { digestBody, type BodyDigest } from './body.js';
+import { digestBody, holdBody, type BodyDigest } from './body.js';
 import { HeldResponse, LARGEST_KEPT_BODY } from './held.js';
 import { LONGEST_KEY, ownKey, parseKey } from './key.js';
 
@@ -241,7 +241,12 @@ export function idempotency<Pool extends Connection>(options: IdempotencyOptions
         ...problem(400, `Idempotency-Key must be one string of 1 to ${LONGEST_KEY} printable ASCII characters.`),
       );
     } else {
-      handle(req, res, next, key).catch(next);
+      const resume = holdBody(req);
+      const goOn: NextFunction = (error?: unknown) => {
+        resume();
+        next(error);
+      };
+      handle(req, res, goOn, key).then(resume, goOn);
     }
   };
   return Object.assign(middleware, { db: (req: Request) => (handles.get(req) ?? pool) as Pool | Transaction<Pool> });

@@ -279,6 +279,30 @@ for (const [version, express] of Object.entries({ 'Express 5': express5, 'Expres
       assert.equal((await resend()).status, 201);
     });
 
+    for (const place of ['before', 'after'] as const) {
+      test(`a body that was dropped ${place} it, since its client had left, is not the answer`, async (t) => {
+        const [arrived, passed] = [gate(), gate()];
+        const slow: RequestHandler = (req, res, next) => {
+          if (!req.get('slow')) {
+            next();
+            return;
+          }
+          void until(() => req.complete).then(arrived.open);
+          res.on('close', () => setImmediate(next));
+          res.on('close', () => setImmediate(passed.open));
+        };
+        const handler = (context: Context) => (context.req.body ? created(context) : context.res.sendStatus(400));
+        const setup = { after: [express.json()], before: [] as RequestHandler[] };
+        setup[place].unshift(slow);
+        const { start, resend, orders } = await serve(t, handler, setup);
+        const impatient = start({ headers: { slow: 'yes' } }).end('{}');
+        await arrived.opened;
+        impatient.destroy();
+        await passed.opened;
+        assert.deepEqual([(await resend()).status, await orders()], [201, 1]);
+      });
+    }
+
     test('nothing is sent before the commit, and meanwhile a repeat gets 409', async (t) => {
       const lock = randomBytes(3).readUIntBE(0, 3);
       let sent: () => number = () => -1;

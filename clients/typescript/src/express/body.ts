@@ -163,6 +163,11 @@ function listenIn(req: Request): BodyDigest {
   };
 }
 
+/** Whether the client left before the body was read. A parser then passes it over, though it may have arrived whole. */
+export function isDropped(req: Request): boolean {
+  return !req.readableEnded && (req.destroyed || req.socket.readableEnded);
+}
+
 /** Stops a body that something has set flowing, which a later parser would miss. Returns what lets it go on. */
 export function holdBody(req: Request): () => void {
   if (!req.readableFlowing || req.readableDidRead) return () => undefined;

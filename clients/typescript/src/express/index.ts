@@ -10,7 +10,7 @@ import { InvalidArgument, MorphregError, needsReconnect, WrongState } from '../e
 import { encode } from '../json.js';
 import { begin, complete, release, type Begun } from '../keys.js';
 import { atMost, notNegative, positive } from '../time.js';
-import { digestBody, holdBody, type BodyDigest } from './body.js';
+import { digestBody, holdBody, isDropped, type BodyDigest } from './body.js';
 import { HeldResponse, LARGEST_KEPT_BODY } from './held.js';
 import { LONGEST_KEY, ownKey, parseKey } from './key.js';
 
@@ -154,6 +154,7 @@ export function idempotency<Pool extends Connection>(options: IdempotencyOptions
     held: HeldResponse,
     digest: BodyDigest,
   ) {
+    if (isDropped(req)) throw new RollBack();
     let givenUp = false;
     const current = (): Connection => {
       // Its writes would commit without the key, and the client's retry would make them again.
@@ -173,6 +174,7 @@ export function idempotency<Pool extends Connection>(options: IdempotencyOptions
         await row(tx, release(ticket));
         return;
       }
+      if (held.status >= 400 && isDropped(req)) throw new RollBack();
       let request: string | undefined;
       await atMost(
         patience,

@@ -292,7 +292,7 @@ for (const [version, express] of Object.entries({ 'Express 5': express5, 'Expres
           res.on('close', () => setImmediate(passed.open));
         };
         const handler = (context: Context) => (context.req.body ? created(context) : context.res.sendStatus(400));
-        const setup = { after: [express.json()], before: [] as RequestHandler[] };
+        const setup: Record<typeof place, RequestHandler[]> = { before: [], after: [express.json()] };
         setup[place].unshift(slow);
         const { start, resend, orders } = await serve(t, handler, setup);
         const impatient = start({ headers: { slow: 'yes' } }).end('{}');

@@ -186,8 +186,8 @@ async def wait_for_rate(
                 timedelta(seconds=max(deadline - time.monotonic(), 0)),
             )
 
-    # Only the first of our tasks reserves. Returned units are handed out at the back of the server's
-    # line, on top of those reserved there, so a wave of cancellations would double the rate.
+    # Only the first of our tasks reserves. Returned units are handed out at the back of the
+    # server's line, on top of those reserved there, so many cancellations would double the rate.
     async with nullcontext() if timeout == 0 else engine.in_line(bucket.key, claim):
         [(allowed, delay)] = await engine.retrying(once, claim)
         if delay is None:

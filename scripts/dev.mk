@@ -2,7 +2,7 @@
 # start, and none installs morphreg outside a temporary directory.
 
 .PHONY: demo demo-sharded test test-versions test-sanitize test-clients test-packages test-release \
-	test-monitoring soak bench strict lint format dist deb need-build need-test
+	test-monitoring test-patroni soak bench strict lint format dist deb need-build need-test
 
 export PG_CONFIG
 PYTHON_FOR_TESTS = $${PYTHON:-/usr/bin/python3}
@@ -41,6 +41,11 @@ test-clients: need-build
 
 test-monitoring: need-build
 	@$(here)test/monitoring/run
+
+test-patroni:
+	@$(here)scripts/need $(BUILD_NEEDS) python3-psycopg python3-psutil python3-etcd patroni etcd-server
+	@RESULTS_NAME=patroni PYTHONPATH=clients/python/src \
+		$(here)scripts/sandbox $(PYTHON_FOR_TESTS) test/patroni/failover.py
 
 test-packages: need-build
 	@$(here)scripts/test-packages

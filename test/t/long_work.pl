@@ -104,11 +104,13 @@ subtest 'leases that lapse at once' => sub {
 	my $cancelled = 0;
 
 	# Any look at the store would finish the work, so this counts the cancels instead.
-	for (1 .. 10)
+	# On a busy machine the leases lapse while they are still being taken, so each try allows longer.
+	for my $seconds (0.5, 0.5, 1, 1, 2, 2, 4, 8, 16, 32)
 	{
-		$node->run(q{SELECT count(*) FROM (SELECT pool_open('large', lease => greatest(now() + '0.5 s' - clock_timestamp(), '1 ms'))
-            FROM generate_series(1, $1::int)) AS opened}, $N);
-		$node->run('SELECT pg_sleep(0.5)');
+		$node->run(
+			q{SELECT count(*), pg_sleep_until(now() + make_interval(secs => $2::float8 + 0.002))
+              FROM (SELECT pool_open('large', lease => greatest(now() + make_interval(secs => $2) - clock_timestamp(), '1 ms'))
+                    FROM generate_series(1, $1::int) OFFSET 0) AS opened}, $N, $seconds);
 		$worker->run(q{SELECT pool_capacity('full')});
 		$cancelled = 0;
 		$cancelled++ while cut_short(q{SELECT pool_capacity('large')}, 1 + int($cancelled / 5)) eq '57014';

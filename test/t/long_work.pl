@@ -103,15 +103,17 @@ is_cancellable(
 subtest 'leases that lapse at once' => sub {
 	my $cancelled = 0;
 
+	$worker->run(q{SELECT pool_capacity('large')});
+
 	# Any look at the store would finish the work, so this counts the cancels instead.
-	# On a busy machine the leases lapse while they are still being taken, so each try allows longer.
+	# On a busy machine the leases lapse while they are still being taken, so later tries allow longer.
 	for my $seconds (0.5, 0.5, 1, 1, 2, 2, 4, 8, 16, 32)
 	{
-		$node->run(
-			q{SELECT count(*), pg_sleep_until(now() + make_interval(secs => $2::float8 + 0.002))
-              FROM (SELECT pool_open('large', lease => greatest(now() + make_interval(secs => $2) - clock_timestamp(), '1 ms'))
-                    FROM generate_series(1, $1::int) OFFSET 0) AS opened}, $N, $seconds);
-		$worker->run(q{SELECT pool_capacity('full')});
+		my $end = $node->value('SELECT now() + make_interval(secs => $1)', $seconds);
+
+		$node->run(q{SELECT count(*) FROM (SELECT pool_open('large', lease => greatest($2 - clock_timestamp(), '1 ms'))
+            FROM generate_series(1, $1::int)) AS opened}, $N, $end);
+		$node->wait_for(q{SELECT now() - interval '10 ms' > $1}, $end);
 		$cancelled = 0;
 		$cancelled++ while cut_short(q{SELECT pool_capacity('large')}, 1 + int($cancelled / 5)) eq '57014';
 		last if $cancelled >= 4;

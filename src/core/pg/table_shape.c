@@ -182,9 +182,11 @@ has_filter(Relation index, const IndexFilter *filter, const TableShape *shape)
 	if (heap_attisnull(index->rd_indextuple, Anum_pg_index_indpred, NULL))
 		return filter == NULL;
 	predicate = filter ? RelationGetIndexPredicate(index) : NIL;
-	if (list_length(predicate) != 1 || !IsA(linitial(predicate), ScalarArrayOpExpr))
+	if (predicate == NIL || list_length(predicate) > 1)
 		return false;
 	test = linitial(predicate);
+	if (!IsA(test, ScalarArrayOpExpr))
+		return false;
 	column = linitial(test->args);
 	values = lsecond(test->args);
 	return test->useOr && test->opno == TextEqualOperator &&

@@ -20,6 +20,9 @@ from workloads import ASYNC, FILL_RINGS, REDIS_SETUP, Workload
 CLIENTS = 4
 MANY_CLIENTS = 64
 
+# A set of connections can be lucky or unlucky, for as long as it lasts.
+TURNS_PER_CONNECTION = 7
+
 # For workloads that touch no disk.
 CEILING_TARGET, REDIS_TARGET = 0.9, 1.2
 
@@ -150,22 +153,23 @@ def race(
 
     if workload.setup:
         db.execute(workload.setup)
-    with ExitStack() as stack:
-        loads = {
-            who: stack.enter_context(load(options, ("redis", socket), clients, workload, steps))
-            for who, steps in redis.items()
-        } | {
-            who: stack.enter_context(postgres_load(options, db, clients, workload, who))
-            for who in ours
-        }
-        for turn in range(options.turns):
-            runs = {}
-            for who in reversed(loads) if turn % 2 else loads:
-                if who in (*recipes, ASYNC):
-                    db.execute(f"VACUUM (TRUNCATE false) {CHURNED}")
-                runs[who] = loads[who].run(options.turn)
-            result.rates.append({who: run[0] for who, run in runs.items()})
-            result.tails.append({who: run[1] for who, run in runs.items()})
+    for first in range(0, options.turns, TURNS_PER_CONNECTION):
+        with ExitStack() as stack:
+            loads = {
+                who: stack.enter_context(load(options, ("redis", socket), clients, workload, steps))
+                for who, steps in redis.items()
+            } | {
+                who: stack.enter_context(postgres_load(options, db, clients, workload, who))
+                for who in ours
+            }
+            for turn in range(first, min(first + TURNS_PER_CONNECTION, options.turns)):
+                runs = {}
+                for who in reversed(loads) if turn % 2 else loads:
+                    if who in (*recipes, ASYNC):
+                        db.execute(f"VACUUM (TRUNCATE false) {CHURNED}")
+                    runs[who] = loads[who].run(options.turn)
+                result.rates.append({who: run[0] for who, run in runs.items()})
+                result.tails.append({who: run[1] for who, run in runs.items()})
     return result
 
 

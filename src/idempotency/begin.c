@@ -155,10 +155,10 @@ idem_begin(const BeginRequest *request)
 		leave_line(ref.base.part);
 		if (result.outcome == OUTCOME_NEW)
 		{
-			token_random(ticket.secret, sizeof(ticket.secret));
-			hash_ticket(&ticket, attempt.status.ticket_hash);
 			plan_attempt(request, given.current, &result.key, ref.base.part->now,
 						 &attempt);
+			token_random(ticket.secret, sizeof(ticket.secret));
+			key_bind_ticket(&attempt.status, &ticket);
 			if (key_revise_and_unlock(&ref, claim, &attempt, NULL))
 				break;
 		}

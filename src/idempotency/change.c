@@ -69,7 +69,6 @@ plan_change(const Change *change, const KeyVersion *key, bool has_line, Timestam
 ChangeResult
 idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 {
-	uint8 hash[TICKET_HASH_BYTES];
 	ChangeResult refusal = CHANGE_MADE;
 	KeyTicket ticket;
 	Revision revision;
@@ -80,7 +79,6 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 		return CHANGE_NO_TICKET;
 	if (unlikely(has_owner_check) && !key_require_owner(scope, &ticket.digest))
 		return CHANGE_KEY_UNKNOWN;
-	hash_ticket(&ticket, hash);
 	claim = prepare_claim();
 	key_ref_init(&ref, scope, &ticket.digest);
 	do
@@ -90,7 +88,7 @@ idem_change(Scope scope, Bytes text, const Change *change, KeyInfo *result)
 		key_lock_for_change(&ref);
 		if (status->phase == PHASE_UNKNOWN)
 			refusal = CHANGE_KEY_UNKNOWN;
-		else if (!secrets_equal(status->ticket_hash, hash, TICKET_HASH_BYTES))
+		else if (!key_accepts_ticket(status, &ticket))
 			refusal = CHANGE_TAKEN_OVER;
 		else if (is_answered(status))
 			refusal = CHANGE_ANSWERED;

@@ -7,6 +7,7 @@
 #include "port/pg_bswap.h"
 
 #include "core/pg/sha256.h"
+#include "core/ticket/token.h"
 #include "idempotency/key.h"
 
 /* The leading bytes of a SHA-256. */
@@ -39,8 +40,26 @@ key_digest(Bytes namespace, Bytes key)
 	return digest;
 }
 
+/* Others may read a receipt, so it gets a digest.  Memory can keep the secret itself. */
 void
-hash_ticket(const KeyTicket *ticket, uint8 hash[TICKET_HASH_BYTES])
+key_bind_ticket(KeyStatus *status, const KeyTicket *ticket)
 {
-	short_digest(bytes_of(ticket, sizeof(KeyTicket)), hash, TICKET_HASH_BYTES);
+	StaticAssertStmt(sizeof(ticket->secret) <= TICKET_HASH_BYTES, "a secret must fit");
+
+	memset(status->ticket_hash, 0, TICKET_HASH_BYTES);
+	if (status->durable)
+		short_digest(bytes_of(ticket, sizeof(KeyTicket)), status->ticket_hash,
+					 TICKET_HASH_BYTES);
+	else
+		memcpy(status->ticket_hash, ticket->secret, sizeof(ticket->secret));
+}
+
+/* For the key that the ticket names. */
+bool
+key_accepts_ticket(const KeyStatus *status, const KeyTicket *ticket)
+{
+	KeyStatus expected = {.durable = status->durable};
+
+	key_bind_ticket(&expected, ticket);
+	return secrets_equal(status->ticket_hash, expected.ticket_hash, TICKET_HASH_BYTES);
 }

@@ -61,15 +61,13 @@ key_lookup(Scope scope, const KeyDigest *digest, KeyInfo *info)
 bool
 idem_peek(Scope scope, Bytes text, KeyInfo *info)
 {
-	uint8 hash[TICKET_HASH_BYTES];
 	KeyTicket ticket;
 
 	if (!token_decode(&idem_store, text, &ticket) ||
 		(unlikely(has_owner_check) && !key_require_owner(scope, &ticket.digest)) ||
 		!key_lookup(scope, &ticket.digest, info))
 		return false;
-	hash_ticket(&ticket, hash);
-	return secrets_equal(info->status.ticket_hash, hash, TICKET_HASH_BYTES);
+	return key_accepts_ticket(&info->status, &ticket);
 }
 
 bool

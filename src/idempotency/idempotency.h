@@ -68,7 +68,7 @@ typedef enum Label
 
 typedef struct KeyStatus
 {
-	uint8 ticket_hash[TICKET_HASH_BYTES];
+	uint8 ticket_hash[TICKET_HASH_BYTES]; /* see key_bind_ticket() */
 	TimestampTz reserved_at;
 	TimestampTz deadline; /* of the lease while in flight; afterwards, of the key */
 	Duration ttl;

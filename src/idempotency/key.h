@@ -132,7 +132,8 @@ key_is_over_limit(const KeyRef *ref)
 
 /* digest.c */
 extern KeyDigest key_digest(Bytes namespace, Bytes key);
-extern void hash_ticket(const KeyTicket *ticket, uint8 hash[TICKET_HASH_BYTES]);
+extern void key_bind_ticket(KeyStatus *status, const KeyTicket *ticket);
+extern bool key_accepts_ticket(const KeyStatus *status, const KeyTicket *ticket);
 
 /* key.c */
 extern void key_ref_init(KeyRef *ref, Scope scope, const KeyDigest *digest);

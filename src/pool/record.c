@@ -273,14 +273,21 @@ refresh_pool(CacheRef *base)
 
 const Cache pool_cache = {&pool_store, &pools, read_committed_definition, refresh_pool};
 
+/* With nothing locked.  Sessions that have survived a restart may be missing. */
+void
+pool_ref_init_without_leases(PoolRef *ref, Scope scope, Bytes identity)
+{
+	cache_ref_init(&ref->base, &pool_cache, make_name(KIND_POOL, scope, identity));
+	if (unlikely(table_is_being_edited(&pools)))
+		pool_adopt_edit(ref);
+}
+
 /* With nothing locked.  Sessions that have survived a restart count from here on. */
 void
 pool_ref_init(PoolRef *ref, Scope scope, Bytes identity)
 {
 	leases_load(&pool_leases, &(LeaseName){scope, identity});
-	cache_ref_init(&ref->base, &pool_cache, make_name(KIND_POOL, scope, identity));
-	if (unlikely(table_is_being_edited(&pools)))
-		pool_adopt_edit(ref);
+	pool_ref_init_without_leases(ref, scope, identity);
 }
 
 /* Finishes a new record, or destroys it if memory is full. */

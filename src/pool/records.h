@@ -317,6 +317,7 @@ extern bool branches_trim(Partition *part, Pool *pool, int32 keep);
 extern const Cache pool_cache;
 extern TableSpec pools;
 extern void pool_record_init(void);
+extern void pool_ref_init_without_leases(PoolRef *ref, Scope scope, Bytes identity);
 extern void pool_ref_init(PoolRef *ref, Scope scope, Bytes identity);
 extern bool pool_create(PoolRef *ref);
 extern Pool *pool_find_or_create_unread(Partition *part, Scope scope, Bytes identity);

@@ -59,11 +59,8 @@ list_pool(Listing *listing, Bytes identity)
 	Pool *pool;
 	Row *row;
 
-	/* Not pool_ref_init(), which refuses a pool whose leases cannot be loaded. */
-	cache_ref_init(&ref.base, &pool_cache,
-				   make_name(KIND_POOL, listing->scope, identity));
-	if (table_is_being_edited(&pools))
-		pool_adopt_edit(&ref);
+	/* A pool whose leases cannot be loaded is listed too. */
+	pool_ref_init_without_leases(&ref, listing->scope, identity);
 	pool = cache_lock(&ref.base);
 	if (pool != NULL)
 		read_stats(ref.base.part, pool, &stats);

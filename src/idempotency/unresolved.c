@@ -80,12 +80,9 @@ change_credit(Scope scope, int metric, int change)
 static void
 count_in_memory(const Key *key, int metric, bool has_receipt)
 {
-	Scope scope = key->cached.entry.space;
-
 	store_count(&idem_store, metric, 1);
-	if (has_receipt &&
-		key->cached.edition == table_edition_in(&receipts, scope_database(scope)))
-		change_credit(scope, metric, 1);
+	if (has_receipt && !cache_predates_edit(&key_cache, &key->cached))
+		change_credit(key->cached.entry.space, metric, 1);
 }
 
 /* For a key with no answer, whose timer has fired. */

@@ -194,8 +194,7 @@ static bool
 limits_may_be_stale(const Pool *pool)
 {
 	return !is_claimed(&pool->cached.claim) &&
-		   pool->cached.edition !=
-			   table_edition_in(&pools, scope_database(pool->cached.entry.space));
+		   cache_predates_edit(&pool_cache, &pool->cached);
 }
 
 /*

@@ -331,7 +331,7 @@ pool_find_or_create_unread(Partition *part, Scope scope, Bytes identity)
 
 	if (pool == NULL &&
 		(pool = set_up_pool(part, entry_create(part, &name, sizeof(Pool)))) != NULL)
-		pool->cached.edition = table_edition(&pools) - 1;
+		cache_mark_unread(&pool_cache, &pool->cached);
 	return pool;
 }
 

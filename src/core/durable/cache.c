@@ -25,6 +25,27 @@ cache_is_current(const Cache *cache, const Cached *record)
 			!table_is_being_edited(cache->table));
 }
 
+/* A record's timers may fire in a backend of another database. */
+static Edition
+edition_in_scope(const Cache *cache, const Cached *record)
+{
+	return table_edition_in(cache->table, scope_database(record->entry.space));
+}
+
+/* Has the table been edited since the record was checked?  Works in any database. */
+bool
+cache_predates_edit(const Cache *cache, const Cached *record)
+{
+	return record->edition != edition_in_scope(cache, record);
+}
+
+/* For a record that was made without reading its row.  The next cache_lock() will. */
+void
+cache_mark_unread(const Cache *cache, Cached *record)
+{
+	record->edition = edition_in_scope(cache, record) - 1;
+}
+
 /* An editor may have read its own uncommitted edit, which holds for nobody else. */
 static Edition
 edition_read(const CacheRef *ref)

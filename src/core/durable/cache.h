@@ -68,5 +68,7 @@ extern void *cache_create(CacheRef *ref, size_t size);
 extern void cache_destroy(Partition *part, Cached *record);
 extern void cache_unclaim(Partition *part, Cached *record);
 extern bool cache_is_current(const Cache *cache, const Cached *record);
+extern bool cache_predates_edit(const Cache *cache, const Cached *record);
+extern void cache_mark_unread(const Cache *cache, Cached *record);
 
 #endif

@@ -153,6 +153,9 @@ extern void abandon(KeyStatus *status, Cause cause, TimestampTz when);
 /* idempotency.c */
 extern bool key_lookup(Scope scope, const KeyDigest *digest, KeyInfo *info);
 
+/* sql.c */
+extern void row_add_key(Row *row, const KeyInfo *key);
+
 /* unresolved.c */
 extern void unresolved_init(void);
 extern void count_unresolved_key(const Key *key, TimestampTz now);

@@ -273,6 +273,17 @@ morphreg_idem_finish(PG_FUNCTION_ARGS)
 												arg_optional_text(fcinfo, 1, "error")));
 }
 
+/* The columns that every listing of keys begins with. */
+void
+row_add_key(Row *row, const KeyInfo *key)
+{
+	row_add_bytes(row, key->labels[LABEL_NAMESPACE]);
+	row_add_bytes(row, key->labels[LABEL_KEY]);
+	row_add_cstring(row, phase_names[key->status.phase]);
+	row_add_bytes(row, key->labels[LABEL_KIND]);
+	row_add_int(row, key->status.attempt);
+}
+
 static bool
 list_key(Partition *part, void *entry, void *listing)
 {
@@ -299,11 +310,7 @@ list_key(Partition *part, void *entry, void *listing)
 	version.answer = NO_BLOB;
 	key_copy(part->arena, &version, &key);
 	row = listing_row(listing);
-	row_add_bytes(row, key.labels[LABEL_NAMESPACE]);
-	row_add_bytes(row, key.labels[LABEL_KEY]);
-	row_add_cstring(row, phase_names[key.status.phase]);
-	row_add_bytes(row, key.labels[LABEL_KIND]);
-	row_add_int(row, key.status.attempt);
+	row_add_key(row, &key);
 	row_add_bool(row, key.status.durable);
 	row_add_int(row, key.status.reserved_at);
 	row_add_int(row, key.status.deadline);

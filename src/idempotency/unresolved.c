@@ -150,11 +150,7 @@ list_if_unresolved(Listing *listing, const KeyDigest *digest)
 	if (!key_lookup(listing->scope, digest, &key) || is_answered(&key.status))
 		return;
 	row = listing_row(listing);
-	row_add_bytes(row, key.labels[LABEL_NAMESPACE]);
-	row_add_bytes(row, key.labels[LABEL_KEY]);
-	row_add_cstring(row, phase_names[key.status.phase]);
-	row_add_bytes(row, key.labels[LABEL_KIND]);
-	row_add_int(row, key.status.attempt);
+	row_add_key(row, &key);
 	row_add_int(row, key.status.reserved_at);
 	row_add_int(row, key.status.deadline);
 }

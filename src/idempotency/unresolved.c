@@ -126,8 +126,9 @@ note_key(Partition *part, void *entry, void *arg)
 	candidates->has_latest = !is_answered(&key->public.status) ||
 							 is_claimed(&key->cached.claim) ||
 							 key_has(key, KEY_UNCONFIRMED);
-	memcpy(&candidates->latest, entry_name(part, entry, &buffer).bytes.data,
-		   sizeof(KeyDigest));
+	if (candidates->has_latest)
+		memcpy(&candidates->latest, entry_name(part, entry, &buffer).bytes.data,
+			   sizeof(KeyDigest));
 	return true;
 }
 
@@ -168,6 +169,8 @@ morphreg_idem_unresolved_rows(PG_FUNCTION_ARGS)
 		UUIDOID, lookup_type_cache(UUIDOID, TYPECACHE_LT_OPR)->lt_opr, InvalidOid,
 		false, work_mem, NULL, TUPLESORT_NONE)};
 	Listing listing;
+	KeyDigest previous;
+	bool has_previous = false;
 	Datum digest;
 	bool isnull;
 
@@ -179,13 +182,12 @@ morphreg_idem_unresolved_rows(PG_FUNCTION_ARGS)
 	listing_begin(&listing, fcinfo, scope);
 	while (compat_tuplesort_getdatum(candidates.sort, &digest, &isnull))
 	{
-		if (!isnull &&
-			(!candidates.has_latest ||
-			 memcmp(DatumGetUUIDP(digest), &candidates.latest, sizeof(KeyDigest)) != 0))
+		if (!isnull && (!has_previous || memcmp(DatumGetUUIDP(digest), &previous,
+												sizeof(KeyDigest)) != 0))
 		{
-			candidates.latest = *DatumGetUUIDP(digest);
-			candidates.has_latest = true;
-			list_if_unresolved(&listing, &candidates.latest);
+			previous = *DatumGetUUIDP(digest);
+			has_previous = true;
+			list_if_unresolved(&listing, &previous);
 		}
 		listing_flush(&listing);
 		CHECK_FOR_INTERRUPTS();

@@ -115,7 +115,7 @@ look_at(Watched *watched, Scope scope, bool watches)
 		Ticket *ticket;
 
 		CHECK_FOR_INTERRUPTS();
-		*sighting = (Sighting){watched->text, sighting->seen, watches, STATUS_ENDED, 0};
+		*sighting = (Sighting){sighting->seen, watches, STATUS_ENDED, 0};
 		if (watched->store == NULL ||
 			(ticket = ticket_lock_unasked(watched->store, scope, watched->text,
 										  &part)) == NULL)

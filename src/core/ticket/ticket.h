@@ -91,7 +91,6 @@ typedef enum TicketStatus
  */
 typedef struct Sighting
 {
-	Bytes text;
 	TicketStatus seen;
 	bool watches; /* add the channels of whatever else decides the status */
 

@@ -94,22 +94,18 @@ restore(Partition *part, const TicketRequest *request, const LeaseRow *row,
 		const LeaseRow *record, int64 roles)
 {
 	Pool *pool = pool_find_or_create_unread(part, request->scope, row->name);
-	Bytes labels[NUM_LABELS] = {[LABEL_NODE] = row->labels[ROW_NODE],
-								[LABEL_RUN] = row->labels[ROW_RUN],
-								[LABEL_BRANCH] = row->key};
-	bool has_labels = row->flags != SESSION_REQUEST &&
-					  (labels[LABEL_NODE].data || labels[LABEL_RUN].data ||
-					   labels[LABEL_BRANCH].data);
+	Applicant holder = {
+		.node = row->labels[ROW_NODE], .run = row->labels[ROW_RUN], .branch = row->key};
+	LabelBuffer buffer;
+	Bytes labels =
+		row->flags == SESSION_REQUEST ? NO_BYTES : applicant_labels(&holder, &buffer);
 	Bytes application = row->labels[ROW_APPLICATION];
-	char packed[NUM_LABELS * (sizeof(uint32) + MAX_NAME_BYTES)];
 	Grant grant = {request};
 	Session *session = NULL;
 
 	if (pool == NULL)
 		return NULL;
-	if (grant_reserve(part, &grant,
-					  has_labels ? bytes_pack_into(packed, labels, NUM_LABELS)
-								 : NO_BYTES))
+	if (grant_reserve(part, &grant, labels))
 	{
 		session = session_find(part, pool, row->fence);
 		if (session == NULL)

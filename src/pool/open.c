@@ -252,7 +252,8 @@ Opening
 pool_open(const Applicant *applicant, const TicketRequest *request, Duration wait)
 {
 	TimestampTz deadline = wait_deadline(wait);
-	Bytes labels = applicant_labels(applicant);
+	LabelBuffer buffer;
+	Bytes labels = applicant_labels(applicant, &buffer);
 	bool scheduled = is_scheduled(applicant);
 	Grant pending = {request};
 	Opening opening;

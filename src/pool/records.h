@@ -49,6 +49,12 @@ enum
 	NUM_LABELS
 };
 
+/* Room for them at their longest. */
+typedef struct LabelBuffer
+{
+	char data[NUM_LABELS * (sizeof(uint32) + MAX_NAME_BYTES)];
+} LabelBuffer;
+
 typedef struct Limits
 {
 	int32 size;
@@ -338,7 +344,7 @@ extern void write_definition(Table *table, Bytes identity, Limits limits);
 extern void pool_adopt_edit(PoolRef *ref);
 
 /* session.c */
-extern Bytes applicant_labels(const Applicant *applicant);
+extern Bytes applicant_labels(const Applicant *applicant, LabelBuffer *buffer);
 extern int64 session_blocks(const Applicant *applicant);
 extern HashedName shared_session_name(const Pool *pool, Bytes branch);
 extern bool grant_reserve(Partition *part, Grant *grant, Bytes labels);

@@ -11,7 +11,7 @@
 
 /* NULL, which takes no memory, if the applicant gave none. */
 Bytes
-applicant_labels(const Applicant *applicant)
+applicant_labels(const Applicant *applicant, LabelBuffer *buffer)
 {
 	Bytes labels[NUM_LABELS] = {[LABEL_NODE] = applicant->node,
 								[LABEL_RUN] = applicant->run,
@@ -19,7 +19,7 @@ applicant_labels(const Applicant *applicant)
 
 	if (!applicant->node.data && !applicant->run.data && !applicant->branch.data)
 		return NO_BYTES;
-	return bytes_pack(labels, NUM_LABELS);
+	return bytes_pack_into(buffer->data, labels, NUM_LABELS);
 }
 
 /* What opening a durable session with a new slot takes. */

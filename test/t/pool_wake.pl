@@ -8,7 +8,12 @@ use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 my $node = start_node('main');
-my ($sleeper, $other) = map { $node->session } 1 .. 2;
+my $other = $node->session;
+
+# The alarm that flushes a session's statistics, up to 10 seconds after any statement, would
+# hide a lost wake-up. Each wait is therefore the first statement of a new session.
+my $sleeper;
+sub new_sleeper { return $sleeper = $node->session }
 
 sub hold_node
 {
@@ -97,7 +102,7 @@ for my $event (sort keys %cases)
 {
 	fresh_pool($node, 1);
 	my $make_room = $cases{$event}->();
-	queue_up($sleeper);
+	queue_up(new_sleeper());
 	$make_room->();
 	like(woken($sleeper)->collect_row->{outcome}, qr/^(?:slot|overflow)$/, "$event wakes pool_open");
 	end_transaction();
@@ -105,7 +110,7 @@ for my $event (sort keys %cases)
 	fresh_pool($node, 1);
 	$make_room = $cases{$event}->();
 	hold_node('p', 'n');
-	start_scheduler($sleeper);
+	start_scheduler(new_sleeper());
 	$make_room->();
 	ok(woken($sleeper)->collect_value, "$event wakes pool_wait");
 	end_transaction();
@@ -113,6 +118,7 @@ for my $event (sort keys %cases)
 
 subtest 'a stalled holder is replaced on a quiet server, and cannot free its slot again' => sub {
 	fresh_pool($node, 1);
+	new_sleeper();
 	my $stalled = $other->row(
 		q{SELECT now() + '300 ms' AS earliest, * FROM pool_open('p', lease => '300 ms')});
 	$sleeper->start(
@@ -132,7 +138,7 @@ subtest 'a committed drop' => sub {
 
 	fresh_pool($node, 0);
 	hold_node('p', 'n');
-	queue_up($_) for $sleeper, $behind;
+	queue_up($_) for new_sleeper(), $behind;
 	start_scheduler($scheduler);
 	$other->run(q{BEGIN; SELECT pool_drop('p')});
 	is(capacity($node, 'waiting'), 2, 'waits for its commit');
@@ -148,13 +154,13 @@ subtest 'pool_wait watches every held node of its run' => sub {
 	hold_node("i$_", "n$_") for 1 .. 20;
 	for my $i (3, 11, 20)
 	{
-		start_scheduler($sleeper);
+		start_scheduler(new_sleeper());
 		$other->run('SELECT pool_define($1, 1)', "i$i");
 		ok(woken($sleeper)->collect_value, "room in identity $i of 20 wakes it");
 		$other->run('SELECT pool_define($1, 0)', "i$i");
 	}
 
-	start_scheduler($sleeper);
+	start_scheduler(new_sleeper());
 	take($other, q{'late'}, q{'r'});
 	$other->run(q{SELECT pool_define('p', 1)});
 	ok(woken($sleeper)->collect_value, 'so does room for a node that was refused while it slept');
@@ -162,7 +168,7 @@ subtest 'pool_wait watches every held node of its run' => sub {
 	fresh_pool($node, 1);
 	$other->run($place);
 	hold_node('p', 'n', 'main', 1);
-	start_scheduler($sleeper);
+	start_scheduler(new_sleeper());
 	take($other, q{'rival'}, q{'other'}, q{'main'}, 'true');
 	ok(woken($sleeper)->collect_value, 'and a session that its node can join');
 };
@@ -171,10 +177,10 @@ subtest 'room that goes to a waiter does not wake pool_wait' => sub {
 	fresh_pool($node, 1);
 	my $opened = take($node);
 	hold_node('p', 'n');
-	queue_up($other);
-	start_scheduler($sleeper);
+	my $waiter = queue_up($node->session);
+	start_scheduler(new_sleeper());
 	give_back($node, $opened);
-	$opened = woken($other)->collect_row;
+	woken($waiter)->collect_row;
 	$sleeper->wait_until_blocked->cancel;
 	is(woken($sleeper)->collect_sqlstate, '57014', 'it sleeps until it is cancelled');
 
@@ -189,7 +195,10 @@ SKIP:
 	my $naps = sub {
 		return (slurp_file('/proc/' . $_[0]->pid . '/status') =~ /^voluntary\w+:\s+(\d+)/m)[0];
 	};
-	my %sleepers = (pool_open => queue_up($other), pool_wait => start_scheduler($sleeper));
+
+	fresh_pool($node, 0);
+	hold_node('p', 'n');
+	my %sleepers = (pool_open => queue_up($node->session), pool_wait => start_scheduler($node->session));
 	my %before = map { $_ => $naps->($sleepers{$_}) } keys %sleepers;
 
 	$node->run('SELECT pg_sleep(0.4)');

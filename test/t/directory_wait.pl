@@ -9,21 +9,21 @@ use Test::More;
 use Time::HiRes qw(time);
 
 my $node = start_node('main');
-my ($creator, $one, $two) = map { $node->session } 1 .. 3;
-
-# The timeout's alarm would wake a waiter that morphreg had forgotten.
-$_->run('SET statement_timeout = 0') for $one, $two;
+my $creator = $node->session;
 
 my $ACQUIRE = q{SELECT * FROM instance_acquire('doc', $1, wait => '1 day')};
 my $SUCCEED = q{SELECT instance_settle($1, true, '"built"')};
 
+# The alarm that flushes a session's statistics, up to 10 seconds after any statement, would
+# hide a lost wake-up. Each wait is therefore the first statement of a new session.
 sub start_waiting
 {
-	my ($key, @sessions) = @_;
+	my ($key, $count) = @_;
+	my @sessions = map { $node->session } 1 .. $count;
 
 	$_->start($ACQUIRE, $key) for @sessions;
 	$_->wait_until_blocked('Extension') for @sessions;
-	return;
+	return @sessions;
 }
 
 sub attachments
@@ -54,15 +54,15 @@ sub exactly_one_takes_over
 
 subtest 'a success' => sub {
 	my $ticket = $creator->row($ACQUIRE, 'success')->{ticket};
+	my ($one) = start_waiting('success', 1);
 
-	start_waiting('success', $one);
 	is(attachments('success'), 1, 'a waiter holds nothing');
 	is( $node->value('SELECT wait_event FROM pg_stat_activity WHERE pid = $1', $one->pid),
 		$node->value('SHOW server_version_num') >= 170_000 ? 'MorphregDirectory' : 'Extension',
 		'and shows a wait event');
 
 	$creator->run('BEGIN')->run($SUCCEED, $ticket);
-	$two->start(q{SELECT * FROM instance_attach('doc', 'success', '100000 years')})
+	my $two = $node->session->start(q{SELECT * FROM instance_attach('doc', 'success', '100000 years')})
 	  ->wait_until_blocked;
 	$creator->run('COMMIT');
 	is("@{$_->collect_row}{qw(created hydration state version)}",
@@ -71,12 +71,13 @@ subtest 'a success' => sub {
 };
 
 subtest 'the deadline' => sub {
+	$node->run($ACQUIRE, 'slow');
+	my ($one) = start_waiting('slow', 1);
+	my $two = $node->session;
 	my $switches = sub {
 		return (slurp_file('/proc/' . $one->pid . '/status') =~ /^voluntary_\w+:\s*(\d+)/m)[0];
 	};
 
-	$node->run($ACQUIRE, 'slow');
-	start_waiting('slow', $one);
 	my $before = $^O eq 'linux' && $switches->();
 	my $start = time;
 	my $row = $two->start(q{SELECT * FROM instance_acquire('doc', 'slow', wait => '500ms')})->collect_row;
@@ -119,31 +120,32 @@ for my $failure (sort keys %failures)
 		  $creator->run('BEGIN')->row("SELECT * FROM instance_acquire('doc', \$1$arguments)", $key);
 
 		$node->run(q{SELECT instance_attach('doc', $1)}, $key) if $key ne $failure;
-		start_waiting($key, $one, $two);
+		my @waiters = start_waiting($key, 2);
 		$creator->run($_, /\$1/ ? $old->{ticket} : ()) for @statements;
-		exactly_one_takes_over($key, $old, $one, $two);
+		exactly_one_takes_over($key, $old, @waiters);
 		$creator->run('ROLLBACK') if $creator->dbh->pg_ping != 1;
 	}
 }
 
 subtest 'a lease that was running before the wait' => sub {
+	my @waiters = map { $node->session } 1 .. 2;
 	my $old = $node->row(q{SELECT * FROM instance_acquire('doc', 'stalled', lease => '200ms')});
 
-	$_->start($ACQUIRE, 'stalled') for $one, $two;
-	exactly_one_takes_over('a lapse', $old, $one, $two);
+	$_->start($ACQUIRE, 'stalled') for @waiters;
+	exactly_one_takes_over('a lapse', $old, @waiters);
 };
 
 subtest 'a dead creator does not block its key' => sub {
 	my $doomed = $node->session->run($ACQUIRE, 'orphan');
-	my @waiters = map { $node->session } 1 .. 32;
+	my $guest = $node->session;
 
-	$one->start(q{SELECT * FROM instance_attach('doc', 'orphan', '1 day')})->wait_until_blocked;
+	$guest->start(q{SELECT * FROM instance_attach('doc', 'orphan', '1 day')})->wait_until_blocked;
 	$doomed->hang_up;
-	is($one->collect_row, undef, 'a waiting attach misses');
+	is($guest->collect_row, undef, 'a waiting attach misses');
 
 	$doomed = $node->session;
 	my $old = $doomed->row($ACQUIRE, 'orphan');
-	start_waiting('orphan', @waiters);
+	my @waiters = start_waiting('orphan', 32);
 	$doomed->terminate;
 	exactly_one_takes_over('32 waiters', $old, @waiters);
 	is(attachments('orphan'), 32, 'each has one attachment');
@@ -151,19 +153,20 @@ subtest 'a dead creator does not block its key' => sub {
 
 subtest 'an interrupted wait leaves nothing' => sub {
 	my $old = $node->row($ACQUIRE, 'interrupted');
-	my ($killed, $vanished, $impatient) = map { $node->session } 1 .. 3;
+	my ($killed, $vanished, $cancelled, $patient) = start_waiting('interrupted', 4);
+	my $impatient = $node->session;
 
-	start_waiting('interrupted', $killed, $vanished, $one, $two);
-	is($one->cancel->collect_sqlstate, '57014', 'a wait can be cancelled');
+	is($cancelled->cancel->collect_sqlstate, '57014', 'a wait can be cancelled');
 	is($impatient->run(q{SET statement_timeout = '50ms'})->sqlstate($ACQUIRE, 'interrupted'),
 		'57014', 'and obeys statement_timeout');
 	$killed->terminate;
 	$vanished->hang_up->wait_until_gone;
 	is(attachments('interrupted'), 1, 'they, a killed waiter and a vanished client hold nothing');
 
-	start_waiting('interrupted', $one);
+	# The same session, to show that it can join the line again.
+	$cancelled->start($ACQUIRE, 'interrupted')->wait_until_blocked('Extension');
 	$node->run('SELECT instance_release($1)', $old->{ticket});
-	exactly_one_takes_over('afterwards', $old, $one, $two);
+	exactly_one_takes_over('afterwards', $old, $patient, $cancelled);
 };
 
 subtest 'a successor waits for a guard' => sub {
@@ -174,9 +177,9 @@ subtest 'a successor waits for a guard' => sub {
 	$node->run('SELECT instance_unfile($1)', $old->{ticket});
 	is($node->sqlstate(q{SELECT instance_acquire('doc', 'guarded', wait => '20ms')}),
 		'55P03', 'until its deadline');
-	start_waiting('guarded', $one, $two);
+	my @waiters = start_waiting('guarded', 2);
 	$creator->run('COMMIT');
-	exactly_one_takes_over('or the commit', $old, $one, $two);
+	exactly_one_takes_over('or the commit', $old, @waiters);
 };
 
 done_testing();

@@ -16,7 +16,7 @@ my $MOST_WAKEUPS = 3;
 
 my $node = start_node('main', autovacuum => 'off');
 my $other = $node->session;
-my @sessions = map { $node->session } 1 .. $WAITERS;
+my @sessions;
 my @waiting;
 
 sub switches_once_asleep
@@ -28,11 +28,13 @@ sub switches_once_asleep
 		sub { (slurp_file('/proc/' . $session->pid . '/status') =~ $asleep)[0] });
 }
 
-# line_up(SQL): each session waits in this query, with its number for %d.
+# line_up(SQL): each session waits in this query, with its number for %d. The sessions are
+# new, because the alarm that flushes a used one's statistics would pass for a wake-up.
 sub line_up
 {
 	my ($sql) = @_;
 
+	@sessions = map { $node->session } 1 .. $WAITERS;
 	@waiting = map { $sessions[$_]->start($sql =~ s/%d/$_/gr)->wait_until_blocked('Extension') } keys @sessions;
 	return;
 }

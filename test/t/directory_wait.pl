@@ -8,7 +8,8 @@ use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 use Time::HiRes qw(time);
 
-my $node = start_node('main');
+# The sweeper fires timers that are due, which would hide a lost wake-up.
+my $node = start_node('main', autovacuum => 'off', 'morphreg.idem_sweep_interval' => '1h');
 my $creator = $node->session;
 
 my $ACQUIRE = q{SELECT * FROM instance_acquire('doc', $1, wait => '1 day')};

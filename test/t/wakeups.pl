@@ -14,7 +14,8 @@ my $WAITERS = 16;
 my $HAND_OVERS = 4;
 my $MOST_WAKEUPS = 3;
 
-my $node = start_node('main', autovacuum => 'off');
+# The sweeper fires timers that are due, which would hide a lost wake-up.
+my $node = start_node('main', autovacuum => 'off', 'morphreg.idem_sweep_interval' => '1h');
 my $other = $node->session;
 my @sessions;
 my @waiting;

@@ -39,7 +39,13 @@ ifeq ($(PORTNAME),linux)
 SHLIB_LINK += -Wl,--version-script=$(here)src/exports.map
 endif
 
-$(OBJS): $(call in_tree,src/*.h src/*/*.h src/*/*/*.h) morphreg.control
+# A call is short and crosses many files, so inlining across them pays. LTO= turns it off.
+ifneq (,$(findstring Free Software Foundation,$(shell $(CC) --version 2>/dev/null)))
+LTO ?= -flto -flto-partition=one -fno-plt
+endif
+override CFLAGS += $(LTO)
+
+$(OBJS): $(call in_tree,src/*.h src/*/*.h src/*/*/*.h) morphreg.control $(here)Makefile
 
 # A VPATH build starts without the directories of its objects.
 $(OBJS): | object-directories

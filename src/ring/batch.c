@@ -205,6 +205,8 @@ play_batch(Batch *batch, bool in_call_order, Touch *(*play)(Layer *, Touch *, in
 		Layer *layer = dlist_container(Layer, in_batch, iter.cur);
 		Touch *touch = touch_log_next(&layer->log, NULL);
 
+		if (!in_call_order && dlist_has_next(&batch->layers, iter.cur))
+			touch_log_prefetch(&dlist_container(Layer, in_batch, iter.cur->next)->log);
 		while (touch != NULL && !in_call_order)
 			touch = play(layer, touch, MAX_TOUCHES_AT_ONCE);
 		layer->next_touch = touch;
@@ -395,9 +397,6 @@ ring_admit(const HashedName *ring_name, Bytes id, Bytes name)
 	PendingRing *ring = pending_ring_find(ring_name);
 	Layer *layer;
 
-	/* Most transactions admit once, and commit straight away. */
-	if (batch->ncalls == 0)
-		ring_expect(ring_name, id);
 	if (ring != NULL)
 		layer = use_layer(batch, ring, &ring->layers.head);
 	else

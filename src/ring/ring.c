@@ -43,8 +43,7 @@ int ring_capacity;
 int ring_max_actors;
 static double ring_ttl;
 
-/* Its hash does not depend on where the ring is, so it is known before the ring is
- * found. */
+/* The hash does not depend on where the ring is, so it is known beforehand. */
 static HashedName
 member_name(const HashedName *ring_name, const Ring *ring, Bytes id)
 {
@@ -75,7 +74,6 @@ oldest_member(Ring *ring)
 static void
 free_member(Partition *part, Ring *ring, Member *member)
 {
-	entry_prefetch_bucket(&ring_store, member->entry.tag);
 	walked_list_delete(part, &member->link);
 	ring->nmembers--;
 	blob_free(part->arena, &member->name);
@@ -237,8 +235,6 @@ try_apply(const HashedName *name, const RingTouch *touches, HashedName *ids, int
 		partition_unlock(part);
 		return false;
 	}
-	compat_prefetch(ring->members.head.next);
-	compat_prefetch(ring->members.head.prev);
 	eviction_add(part, BY_LAST_ADMISSION, &ring->entry, &ring->recency, part->now);
 	for (; applied && is_trim && *done < count; *done += applied)
 	{
@@ -255,17 +251,6 @@ try_apply(const HashedName *name, const RingTouch *touches, HashedName *ids, int
 	return applied;
 }
 
-/*
- * Most of a touch's time would go in waiting for memory, one line after another.  This
- * starts the first reads for one that will be applied soon.
- */
-void
-ring_expect(const HashedName *ring, Bytes id)
-{
-	entry_prefetch_bucket(&ring_store, (uint32) ring->hash);
-	entry_prefetch_bucket(&ring_store, (uint32) member_name(ring, NULL, id).hash);
-}
-
 /* Runs at commit: never throws. */
 void
 ring_apply(const HashedName *ring, const RingTouch *touches, int count)
@@ -275,6 +260,8 @@ ring_apply(const HashedName *ring, const RingTouch *touches, int count)
 
 	if (scope_was_dropped(ring->space))
 		return;
+
+	/* Most of a touch's time would go in waiting for memory, one line after another. */
 	for (int i = 0; i < count; i++)
 	{
 		ids[i] = member_name(ring, NULL, touches[i].id);

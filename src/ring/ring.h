@@ -62,7 +62,6 @@ extern int ring_capacity;
 extern int ring_max_actors;
 
 /* ring.c: rings as everyone sees them */
-extern void ring_expect(const HashedName *ring, Bytes id);
 extern void ring_apply(const HashedName *ring, const RingTouch *touches, int count);
 extern bool ring_exists(const HashedName *name);
 extern References ring_read(const HashedName *ring);

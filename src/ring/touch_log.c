@@ -7,9 +7,16 @@
  */
 #include "postgres.h"
 
+#include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 
 #include "ring/touch_log.h"
+
+#define SMALLEST_GROWN_LOG 512
+
+/* The processor reads ahead by itself through a longer log. */
+#define PREFETCHED_BYTES 2048
+#define PREFETCH_STEP 64
 
 static size_t
 touch_size(size_t id_len, size_t name_len)
@@ -33,9 +40,24 @@ touch_log_next(const TouchLog *log, Touch *previous)
 	return offset < log->used ? (Touch *) (log->data + offset) : NULL;
 }
 
-static void
-resize(TouchLog *log, size_t size)
+/* For a log that is about to be read. */
+void
+touch_log_prefetch(const TouchLog *log)
 {
+	for (size_t i = 0; i < Min(log->used, PREFETCHED_BYTES); i += PREFETCH_STEP)
+		compat_prefetch(log->data + i);
+}
+
+/*
+ * Most logs get one touch.  The others grow in few steps, each of which fills its chunk:
+ * when many grow side by side, nothing reuses the chunks that they leave.
+ */
+static void
+grow(TouchLog *log, size_t needed)
+{
+	size_t size =
+		log->data ? pg_nextpower2_size_t(Max(needed, SMALLEST_GROWN_LOG)) : needed;
+
 	log->data = log->data ? repalloc_huge(log->data, size)
 						  : MemoryContextAllocHuge(TopTransactionContext, size);
 	log->size = size;
@@ -49,7 +71,7 @@ touch_log_append(TouchLog *log, const Reference *reference, int flags, int64 ord
 	Touch *touch;
 
 	if (log->data == NULL || log->used + size > log->size)
-		resize(log, 2 * log->used + size);
+		grow(log, log->used + size);
 	touch = (Touch *) (log->data + log->used);
 	touch->order = order;
 	touch->called_at = reference->touched_at;

@@ -40,6 +40,7 @@ touch_reference(const Touch *touch)
 }
 
 extern Touch *touch_log_next(const TouchLog *log, Touch *previous);
+extern void touch_log_prefetch(const TouchLog *log);
 extern size_t touch_log_append(TouchLog *log, const Reference *reference, int flags,
 							   int64 order);
 extern void touch_log_replay(const TouchLog *log, Replay *replay);

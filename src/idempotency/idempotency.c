@@ -153,8 +153,7 @@ Store idem_store = {
 	.ticket_bytes = sizeof(KeyTicket),
 	.reserved_part = 1.0 / 128,
 	.purge = purge,
-	.timer_fired =
-		{[TIMER_LEASE] = key_timer_fired, [TIMER_DEADLINE] = key_timer_fired},
+	.timer_fired = {[TIMER_DEADLINE] = key_timer_fired},
 	.renew = renew,
 };
 

@@ -240,21 +240,13 @@ count_evictable(Partition *part, const Key *key, int64 change)
 		entry_mark(part, &key->cached.entry, (int) -change);
 }
 
-/* Leases and ttls each come in order, which is cheap for a heap.  Mixed, they do not.
- */
-static TimerKind
-timer_kind(const Key *key)
-{
-	return key->public.status.phase == PHASE_IN_FLIGHT ? TIMER_LEASE : TIMER_DEADLINE;
-}
-
 static void
 schedule_as_of(Partition *part, Key *key, TimestampTz when)
 {
 	bool receipted = key_has(key, KEY_ROW_IS_CURRENT);
 
 	key_unschedule(part, key);
-	timer_arm(part, timer_kind(key), &key->timer,
+	timer_arm(part, TIMER_DEADLINE, &key->timer,
 			  key_has(key, KEY_UNCONFIRMED) ? part->now + CONFIRMATION_POLL
 											: key->public.status.deadline);
 	if (key_has(key, KEY_DELAYED) ||
@@ -275,7 +267,7 @@ key_schedule(Partition *part, Key *key)
 void
 key_unschedule(Partition *part, Key *key)
 {
-	timer_disarm(part, timer_kind(key), &key->timer);
+	timer_disarm(part, TIMER_DEADLINE, &key->timer);
 	if (key_has(key, KEY_DELAYED) || !is_evictable(&key->eviction))
 		return;
 	count_evictable(part, key, -1);

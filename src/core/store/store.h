@@ -37,7 +37,7 @@
 
 typedef enum TimerKind
 {
-	TIMER_LEASE,	/* the end of a lease */
+	TIMER_LEASE,	/* a ticket's deadline */
 	TIMER_DEADLINE, /* a primitive's own deadline */
 	TIMER_RESUME,	/* work that was too long for one hold of the lock */
 	TIMER_AGE,		/* a moment, due once it is older than the store's max_age_ms */

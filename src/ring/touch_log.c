@@ -49,8 +49,8 @@ touch_log_prefetch(const TouchLog *log)
 }
 
 /*
- * Most logs get one touch.  The others grow in few steps, each of which fills its chunk:
- * when many grow side by side, nothing reuses the chunks that they leave.
+ * Most logs get one touch.  The others grow in few steps, each of which fills its
+ * chunk: when many grow side by side, nothing reuses the chunks that they leave.
  */
 static void
 grow(TouchLog *log, size_t needed)

@@ -28,6 +28,20 @@ def test_every_shape_of_json_replays(db, name, reply):
     assert morphreg.run_once(db, name, pytest.fail) == Result(reply, replayed=True)
 
 
+def test_a_connection_in_sql_ascii_gets_text(name):
+    async def repeat():
+        async with await psycopg.AsyncConnection.connect(**options) as conn:
+            return await morphreg.aio.run_once(conn, name, pytest.fail)
+
+    options = {"autocommit": True, "prepare_threshold": None, "client_encoding": "SQL_ASCII"}
+    with psycopg.connect(**options) as conn:
+        assert morphreg.run_once(conn, name, lambda _: "é") == Result("é", replayed=False)
+        morphreg.admit(conn, "app", name, "é1", "Café")
+        assert [match.id for match in morphreg.resolve(conn, "app", name, "café")] == ["é1"]
+        assert value(conn, "SELECT 'own'") == b"own"
+    assert asyncio.run(repeat()) == Result("é", replayed=True)
+
+
 def test_work_and_answer_share_the_callers_transaction(admin, name):
     def work(conn):
         return morphreg.append(conn, "event", name, "paid").seq

@@ -4,12 +4,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.rows import TupleRow, tuple_row
 
 from morphreg._errors import Error, InvalidArgument, Unavailable, from_sqlstate
 from morphreg._values import Secret
 
 Connection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
+
+
+class _Utf8Loader(Loader):
+    def load(self, data: Buffer) -> str:
+        return str(data, "utf-8")
+
+
+def _read_text_as_sent(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> None:
+    """Under SQL_ASCII psycopg sends text as UTF-8, but would return it as bytes."""
+    if cursor.connection.info.encoding == "ascii":
+        cursor.adapters.register_loader("text", _Utf8Loader)
 
 
 async def execute(connection: Connection, sql: str, params: Sequence[object]) -> list[TupleRow]:
@@ -21,9 +34,11 @@ async def execute(connection: Connection, sql: str, params: Sequence[object]) ->
     try:
         if isinstance(connection, psycopg.Connection):
             with psycopg.Cursor(connection, row_factory=tuple_row) as cursor:
+                _read_text_as_sent(cursor)
                 cursor.execute(sql, params or None, prepare=False)
                 return cursor.fetchall() if cursor.description else []
         async with psycopg.AsyncCursor(connection, row_factory=tuple_row) as pending:
+            _read_text_as_sent(pending)
             await pending.execute(sql, params or None, prepare=False)
             return await pending.fetchall() if pending.description else []
     except UnicodeError as cause:

@@ -3,12 +3,12 @@
  *	  Usage: load postgres|redis ADDRESS CLIENTS LOW HIGH LOW HIGH STEP...
  *
  * One load generator for both servers, so that neither has the lighter client.  It
- *works as pgbench does, but keeps its connections between runs: a new backend spends
- *its first milliseconds on catalogs and page faults, which would be most of a short
- *run.
+ * works as pgbench does, but keeps its connections between runs: a new backend spends
+ * its first milliseconds on catalogs and page faults, which would be most of a short
+ * run.
  *
  * Each line of input is a number of seconds to run for.  It is answered with the rounds
- *a second, their 99th percentile in microseconds, and the first client's last value.
+ * a second, their 99th percentile in microseconds, and the first client's last value.
  *
  * A round is the steps in order, and a step is one round trip: a prepared statement, or
  * Redis commands with ";" between them, which are pipelined.  A step may use

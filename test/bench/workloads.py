@@ -166,20 +166,21 @@ return string.format('%s %f %d %f', tostring(allowed), delay, remaining, reset_a
 
 # Redis's own commands promise less than the scripts do: no ticket is checked, a ring cannot
 # rename an id, and the rate limit is a fixed window. People use them so all the same.
+RING_ADMIT = Workload(
+    "ring admit",
+    "\\set actor random(1, 1000)\n\\set id random(1, 500)",
+    "SELECT {schema}.ring_admit('n', :actor, :id, 'Acme Corporation');",
+    {"recipe": "SELECT recipe.ring_admit('n', :actor, :id, 'Acme Corporation');"},
+    target=8,
+    scripts=(REDIS_RING_ADMIT,),
+    commands={
+        "`ZADD`, `ZREMRANGEBYRANK` and `EXPIRE`, pipelined": (
+            "ZADD r:$0 $4 Acme_Corporation:$1 ; ZREMRANGEBYRANK r:$0 0 -65 ; EXPIRE r:$0 1800",
+        )
+    },
+)
 WORKLOADS = [
-    Workload(
-        "ring admit",
-        "\\set actor random(1, 1000)\n\\set id random(1, 500)",
-        "SELECT {schema}.ring_admit('n', :actor, :id, 'Acme Corporation');",
-        {"recipe": "SELECT recipe.ring_admit('n', :actor, :id, 'Acme Corporation');"},
-        target=8,
-        scripts=(REDIS_RING_ADMIT,),
-        commands={
-            "`ZADD`, `ZREMRANGEBYRANK` and `EXPIRE`, pipelined": (
-                "ZADD r:$0 $4 Acme_Corporation:$1 ; ZREMRANGEBYRANK r:$0 0 -65 ; EXPIRE r:$0 1800",
-            )
-        },
-    ),
+    RING_ADMIT,
     Workload(
         "directory acquire and release",
         "\\set k random(1, 1000)",

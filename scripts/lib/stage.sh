@@ -22,7 +22,7 @@ pgxs_make() {
 # set of flags keeps its own objects under build/, apart from a plain `make`'s.
 build_extension() (
 	local flavour build
-	flavour=$({ "$PG_CONFIG" && echo "${COPT:-}"; } | cksum)
+	flavour=$({ "$PG_CONFIG" && echo "${COPT:-} ${LTO-default}"; } | cksum)
 	build=$ROOT/build/pg$(pg_major)-${flavour%% *}
 	mkdir -p "$build"
 	exec 9>"$build.lock"

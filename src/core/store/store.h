@@ -14,8 +14,8 @@
  *	 4. one spinlock: a free list, a line of buckets or a backend's tickets
  *
  * An error releases an LWLock but does not undo what was done under it.  So code
- * reserves every block first and links last, and calls palloc under a lock only
- * while the shared state is consistent.  Nothing else that can throw is called there.
+ * reserves every block first and links last, and allocates or computes a digest under a
+ * lock only while the shared state is consistent.  Nothing else there may throw.
  */
 #ifndef MORPHREG_STORE_H
 #define MORPHREG_STORE_H

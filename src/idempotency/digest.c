@@ -40,8 +40,7 @@ key_digest(Bytes namespace, Bytes key)
 	return digest;
 }
 
-/* Others may read a receipt, so it gets a digest.  Memory can keep the secret itself.
- */
+/* Others may read a receipt, so it gets a digest.  Memory keeps the secret itself. */
 void
 key_bind_ticket(KeyStatus *status, const KeyTicket *ticket)
 {

@@ -94,7 +94,7 @@ trim_numbers(Jsonb *json)
 	return JsonbValueToJsonb(result);
 }
 
-/* "6:public.place({...})".  Not by psprintf(), which takes longer than the replay. */
+/* "6:public.place({...})".  Not by psprintf(): every replay pays for this. */
 static Bytes
 describe_call(const char *schema, const char *name, Jsonb *args)
 {

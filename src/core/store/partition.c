@@ -17,6 +17,7 @@
 #include "core/store/partition.h"
 
 #define YIELD_USECS 50
+#define LOCK_SPINS 100
 
 static Latch *wakeups[16];
 int nwakeups = 0;
@@ -114,11 +115,30 @@ fire_batch(Partition *part, TimerKind kind, TimestampTz due)
 	return first_timer(part, kind) > due;
 }
 
+/*
+ * Most holds last about a microsecond, far less than it takes to sleep and be woken.
+ * So try again for a moment, unless others have given up already: then the hold is
+ * long or the crowd is large, and spinning would only slow the holder.  The list of
+ * sleepers is read unlocked, as a hint.
+ */
+static pg_noinline void
+wait_for_lock(LWLock *lock)
+{
+	for (int i = 0; i < LOCK_SPINS && proclist_is_empty(&lock->waiters); i++)
+	{
+		pg_spin_delay();
+		if (LWLockConditionalAcquire(lock, LW_EXCLUSIVE))
+			return;
+	}
+	LWLockAcquire(lock, LW_EXCLUSIVE);
+}
+
 /* Takes the lock, and fires a batch of timers.  False if more are due. */
 static pg_attribute_always_inline bool
 lock_and_fire(Partition *part)
 {
-	LWLockAcquire(part->lock, LW_EXCLUSIVE);
+	if (unlikely(!LWLockConditionalAcquire(part->lock, LW_EXCLUSIVE)))
+		wait_for_lock(part->lock);
 	part->now = GetCurrentTimestamp();
 	for (int kind = 0; kind < NUM_TIMER_KINDS; kind++)
 	{

@@ -10,6 +10,7 @@
 
 #include "common/pg_prng.h"
 #include "storage/proclist.h"
+#include "storage/spin.h"
 #include "utils/timestamp.h"
 
 #include "core/pg/settings.h"
@@ -126,7 +127,7 @@ wait_for_lock(LWLock *lock)
 {
 	for (int i = 0; i < LOCK_SPINS && proclist_is_empty(&lock->waiters); i++)
 	{
-		pg_spin_delay();
+		SPIN_DELAY();
 		if (LWLockConditionalAcquire(lock, LW_EXCLUSIVE))
 			return;
 	}

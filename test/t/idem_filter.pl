@@ -132,7 +132,9 @@ subtest 'a table that takes the place of a dropped one' => sub {
 
 subtest 'logical replication' => sub {
 	my $connection = $source->connstr('postgres') . ' user=postgres';
-	my $has_arrived = 'SELECT EXISTS (SELECT FROM idem_receipts WHERE key = $1)';
+
+	# The reservation is a commit of its own, and arrives before the answer.
+	my $has_arrived = q{SELECT EXISTS (SELECT FROM idem_receipts WHERE key = $1 AND state = 'done')};
 
 	$source->run('CREATE PUBLICATION receipts FOR TABLE idem_receipts');
 	$node->run("CREATE SUBSCRIPTION receipts CONNECTION \$\$$connection\$\$ PUBLICATION receipts WITH (copy_data = false)");
